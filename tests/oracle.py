@@ -5,6 +5,10 @@ import math
 import struct
 from fractions import Fraction
 
+import numpy as np
+from scipy import stats
+from sklearn.cluster import KMeans
+
 
 def rank(n, alpha):
     return math.ceil((n + 1) * (1 - Fraction(str(alpha))))
@@ -20,6 +24,10 @@ def noise(row, seed=0):
     for value in row:
         (bits,) = struct.unpack("<I", struct.pack("<f", value))
         total += (bits ^ bits >> 16) ** 2
+    return noise_of_hash(total, seed)
+
+
+def noise_of_hash(total, seed=0):
     digest = hashlib.blake2b(str(seed).encode(), digest_size=8).digest()
     word = total % 2**32 ^ int.from_bytes(digest[:4], "little")
     word = (word ^ word >> 16) * 0x85EBCA6B % 2**32
@@ -54,3 +62,30 @@ def value_score(name, pred, y):
         "scaled_ad": lambda: abs(y - pred[0]) / (max(pred[1], 0) + 1e-12),
         "cqr": lambda: max(pred[0] - y, y - pred[1]),
     }[name]()
+
+
+def clusters(scores, labels, n_classes, alpha):
+    """Ding et al. (2023), with scikit-learn's k-means. Return the clusters and the unspent rows."""
+    counts = np.bincount(labels, minlength=n_classes)
+    typical = max(counts.min(), 9)
+    share = (counts >= typical).sum() / (75 + (counts >= typical).sum())
+    spent = np.array([noise_of_hash(row) < share for row in range(len(scores))])
+    own = [scores[spent & (labels == label)] for label in range(n_classes)]
+    levels = {0.5, 0.4, 0.3, 0.2, 0.1, alpha}
+    profiles = np.array([[quantile(values, level) for level in levels] for values in own])
+    described = np.isfinite(profiles).all(axis=1)
+    points, weights = profiles[described], np.sqrt([len(values) for values in own])[described]
+    k = min(int(share * typical / 2), len(points))
+    start = stats.rankdata(points.mean(axis=1), "ordinal").astype(int) - 1
+    start = start * k // len(points)
+    centres = [np.average(points[start == c], 0, weights[start == c]) for c in range(k)]
+    found = np.full(n_classes, k)
+    found[described] = KMeans(k, init=np.array(centres), tol=0).fit(points, None, weights).labels_
+    return found, ~spent
+
+
+def risk_p_value(losses, alpha):
+    """Hoeffding-Bentkus, from Bates et al. (2021)."""
+    n, risk = len(losses), min(np.mean(losses), alpha)
+    hoeffding = math.exp(-n * stats.entropy([risk, 1 - risk], [alpha, 1 - alpha]))
+    return min(hoeffding, math.e * stats.binom.cdf(math.ceil(sum(losses)), n, alpha))

@@ -1,5 +1,7 @@
 """Data for any registered score, chosen by what the score says that it takes."""
 
+from pathlib import Path
+
 import numpy as np
 
 import user_scores  # noqa: F401
@@ -57,3 +59,11 @@ def arrays(result):
 
 def assert_same(first, second):
     np.testing.assert_array_equal(arrays(first), arrays(second))
+
+
+def documented_table(heading):
+    """Return the cells of the table under a heading of the guide to choosing."""
+    (page,) = (Path(__file__).parents[1] / "docs").rglob("choosing.md")
+    section = page.read_text("utf-8").split(f"## {heading}\n")[1].split("\n## ")[0]
+    lines = [line for line in section.splitlines() if line.startswith("|")]
+    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]

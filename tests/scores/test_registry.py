@@ -187,7 +187,7 @@ def test_pickling_needs_no_cloudpickle(monkeypatch):
     output = subprocess.check_output(
         [sys.executable, "-c", code],
         input=pickle.dumps(get_score("user_squared")),
-        cwd=os.path.dirname(__file__),
+        cwd=os.path.dirname(user_scores.__file__),
     )
     assert output.strip() == b"[4.]"
 

@@ -1,13 +1,11 @@
-import math
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 import conformal
+import oracle
 from conformal import ConformalWarning, RiskCalibrator, control_risk, get_score
 from conformal.metrics import false_negative_rate
 from problems import CLASSIFICATION
@@ -21,18 +19,10 @@ def masks(rng, *shape):
     return probs, rng.random(shape) < probs**2
 
 
-def p_value(losses, alpha):
-    n, r = len(losses), min(np.mean(losses), alpha)
-    divergence = stats.entropy([r, 1 - r], [alpha, 1 - alpha])
-    return min(
-        math.exp(-n * divergence), math.e * stats.binom.cdf(math.ceil(sum(losses)), n, alpha)
-    )
-
-
 @given(rng=seeds)
 def test_each_method_matches_brute_force(rng):
     losses = np.clip(np.floor(8 * (rng.random((199, 1)) - GRID)) / 8, 0, 1)
-    p = np.array([p_value(column, 0.1) for column in losses.T])
+    p = np.array([oracle.risk_p_value(column, 0.1) for column in losses.T])
     assert control_risk(losses).index == min(np.flatnonzero(losses.sum(axis=0) + 1 <= 20))
     assert control_risk(losses, method="rcps").index == min(
         j for j in range(101) if p[j:].max() <= 0.1

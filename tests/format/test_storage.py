@@ -16,7 +16,7 @@ from conformal import Calibrator, ClassificationScore, ConformalWarning, CQRCali
 from problems import BUILT_IN, arrays, assert_same, problem
 
 # Written once, and never again: later releases must read these very bytes.
-VERSION_1 = Path(__file__).parent / "fixtures" / "v1"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "v1"
 EXPECTED = json.loads((VERSION_1 / "expected.json").read_text())
 
 

@@ -88,13 +88,14 @@ def test_hard_classes_are_covered(mode, n, rng):
 def test_clusters_get_the_exact_rank_on_rows_that_clustering_never_saw(rng):
     probs, y = many_classes(rng, 1500, 60)
     calibrator = Calibrator("lac", class_conditional="clustered").fit(probs, y)
-    clusters, unseen = calibrator._joined()._clusters
+    clusters, unseen = oracle.clusters(calibrator.scores_, y, 60, 0.1)
     assert 1 < len(set(clusters)) < 10
     for label in range(60):
         pool = calibrator.scores_[unseen & (clusters[y] == clusters[label])]
         assert calibrator.threshold_[label] == oracle.quantile(pool, 0.1)
     probs[unseen] = probs[unseen][::-1]
-    assert (calibrator.fit(probs, y)._joined()._clusters[0] == clusters).all()
+    thresholds = calibrator.fit(probs, y).threshold_
+    assert len(set(zip(clusters, thresholds, strict=True))) == len(set(clusters))
 
 
 def test_agreement_with_crepes(rng):

@@ -1,0 +1,35 @@
+"""Files that a release wrote give the answers that they gave then."""
+
+import json
+import pickle
+from pathlib import Path
+
+import joblib
+import pytest
+
+import conformal
+from saved_objects import CASES, plain
+
+FOLDERS = sorted((Path(__file__).parents[1] / "fixtures").glob("v*/objects"))
+FILES = [path for folder in FOLDERS for path in sorted(folder.iterdir()) if path.suffix != ".json"]
+READERS = {
+    ".npz": conformal.load,
+    ".joblib": joblib.load,
+    ".pkl": lambda path: pickle.loads(path.read_bytes()),
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+
+
+def flat(answer):
+    return [leaf for part in answer for leaf in flat(part)] if type(answer) is list else [answer]
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parts[-3]}/{path.name}")
+def test_the_answers_stand_also_after_another_trip(path):
+    expected = flat(json.loads((path.parent / "answers.json").read_text())[path.stem])
+    # Another platform's exp and linear algebra may differ in the last bits.
+    expected = [pytest.approx(leaf, 1e-12) if type(leaf) is float else leaf for leaf in expected]
+    stored = READERS[path.suffix](path)
+    for copy in pickle.loads(pickle.dumps(stored)), stored:
+        assert flat(plain(CASES[path.stem][1](copy))) == expected

@@ -1,0 +1,268 @@
+"""One of everything that a user may have stored, and the questions that each must still answer.
+
+`python tests/saved_objects.py FOLDER` writes them with the installed release. Do that once for each
+format version; the files are never written again. Only the public API may be used here.
+"""
+
+import json
+import pickle
+import random
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import GaussianNB
+
+import conformal
+import user_scores
+from conformal import (
+    Calibrator,
+    CQRCalibrator,
+    CrossCalibrator,
+    OnlineCalibrator,
+    Rejector,
+    RiskCalibrator,
+    get_score,
+    scores,
+)
+from conformal.lvq import PrototypeClassifier
+from conformal.sklearn import ConformalClassifier, ConformalRegressor
+
+# Python promises this stream for ever, and NumPy does not promise its own.
+_stream = random.Random(0)
+U = np.array([[_stream.random() for _ in range(8)] for _ in range(240)])
+NEW = slice(8)
+PETS = np.array(["dog", "cat", "emu"])
+_odds = U[:, :3] * U[:, :3] * U[:, :3]
+PROBS = _odds / (_odds[:, [0]] + _odds[:, [1]] + _odds[:, [2]])
+LABELS = (PROBS.cumsum(axis=1)[:, :2] < U[:, [3]]).sum(axis=1)
+FRAME = pd.DataFrame(PROBS, columns=PETS)
+MASKED = np.where(U[:, 5:8] < [0, 0.3, 0.3], -np.inf, 4 * PROBS)
+POINTS = 5 + 4 * U[:, 0]
+Y = POINTS + (U[:, 1] - 0.5) * (1 + U[:, 2])
+PAIR = np.c_[POINTS - U[:, 2], POINTS + U[:, 2]]
+BOXES = np.c_[U[:, :2], 5 + U[:, 2:4]]
+GROUPS, WEIGHTS = np.where(U[:, 4] < 0.4, "night", "day"), 0.5 + U[:, 5]
+IDS, FOLDS = [f"row {i}" for i in range(240)], np.arange(240) % 3
+TRUTH = U[:, 5:8] < PROBS
+
+
+def in_batches():
+    calibrator = Calibrator("difference", delta=0.2)
+    for rows in np.split(np.arange(240), [5, 100]):
+        calibrator.partial_fit(POINTS[rows], Y[rows], groups=GROUPS[rows])
+    return calibrator
+
+
+def stream(method):
+    calibrator = OnlineCalibrator("difference", 0.2, method=method, window=40)
+    calibrator.fit(POINTS[:100], Y[:100], groups=GROUPS[:100])
+    return resumed(calibrator, range(100, 170))
+
+
+def resumed(calibrator, rows=range(170, 240)):
+    for row in rows:
+        calibrator.update(POINTS[[row]], Y[[row]], groups=GROUPS[[row]])
+    return calibrator
+
+
+def prototypes():
+    return PrototypeClassifier(np.eye(3), PETS)
+
+
+def predicts(*arguments, **per_row):
+    per_row = {name: values[NEW] for name, values in per_row.items()}
+    return lambda stored: stored.predict(*(values[NEW] for values in arguments), **per_row)
+
+
+def with_more_rows(y_pred, y_true):
+    return lambda stored: [
+        stored.predict(y_pred[NEW]),
+        stored.partial_fit(y_pred[:50], y_true[:50]).predict(y_pred[NEW]),
+        stored.threshold_,
+    ]
+
+
+def streams_on(stored):
+    ask = predicts(POINTS, groups=GROUPS)
+    return [ask(stored), ask(resumed(stored)), stored.n_]
+
+
+def by_three_models(y_pred):
+    return lambda stored: stored.predict([y_pred[NEW], y_pred[8:16], y_pred[NEW]])
+
+
+def rejects(stored):
+    return [stored.predict(PROBS[NEW]), stored.threshold_, stored.alpha_]
+
+
+def classifies(stored):
+    return [stored.predict_set(PROBS[NEW]), stored.predict(PROBS[NEW])]
+
+
+def regresses(stored):
+    return [stored.predict_interval(U[NEW, :1]), stored.predict(U[NEW, :1])]
+
+
+def is_reported(y_true):
+    def ask(stored):
+        report = conformal.evaluate(stored, y_true)
+        return [stored, stored.alpha, stored.n_calibration, report.coverage, report.p_value]
+
+    return ask
+
+
+# Each entry builds the object, and asks it something. These have `save` too.
+CALIBRATORS = {
+    "named_raps": (
+        lambda: Calibrator("raps", 0.2, seed=3).fit(FRAME, PETS[LABELS]),
+        with_more_rows(FRAME[["emu", "dog", "cat"]], PETS[LABELS]),
+    ),
+    "float32_with_ids": (
+        lambda: Calibrator("saps", logits=True, temperature=2, allow_empty=False).fit(
+            np.float32(4 * PROBS), LABELS, ids=IDS
+        ),
+        predicts(4 * PROBS, ids=IDS),
+    ),
+    "masked_logits": (
+        lambda: Calibrator("lac", logits=True).fit(MASKED, LABELS),
+        with_more_rows(MASKED, LABELS),
+    ),
+    "classes_groups_weights": (
+        lambda: Calibrator("lac", 0.3, classes=PETS, class_conditional=True).fit(
+            PROBS, PETS[LABELS], groups=GROUPS, weights=WEIGHTS
+        ),
+        predicts(PROBS, groups=GROUPS, weights=WEIGHTS),
+    ),
+    "clusters": (
+        lambda: Calibrator("aps", class_conditional="clustered").fit(PROBS, LABELS),
+        with_more_rows(PROBS, LABELS),
+    ),
+    "in_batches": (in_batches, predicts(POINTS, groups=GROUPS)),
+    "boxes": (
+        lambda: Calibrator("scaled_bbox_difference").fit(BOXES, BOXES + U[:, 4:] - 0.5),
+        predicts(BOXES),
+    ),
+    "quantiles": (lambda: CQRCalibrator(symmetric=False).fit(PAIR, Y), with_more_rows(PAIR, Y)),
+    "own_function": (lambda: Calibrator("user_squared").fit(POINTS, Y), predicts(POINTS)),
+    "own_class": (
+        lambda: Calibrator(get_score("user_jittered", size=0.2)).fit(PROBS, LABELS),
+        predicts(PROBS),
+    ),
+    "aci": (lambda: stream("aci"), streams_on),
+    "pid": (lambda: stream("pid"), streams_on),
+    "cv_plus": (
+        lambda: CrossCalibrator("absolute_difference").fit(POINTS, Y, folds=FOLDS),
+        by_three_models(POINTS),
+    ),
+    "bootstrap": (
+        lambda: CrossCalibrator("lac").fit(
+            [PROBS] * 3, LABELS, in_bag=np.arange(3)[:, None] != FOLDS
+        ),
+        by_three_models(PROBS),
+    ),
+    "false_negatives": (
+        lambda: RiskCalibrator(alpha=0.2, method="rcps").partial_fit(PROBS, TRUTH),
+        with_more_rows(PROBS, TRUTH),
+    ),
+    "max_error": (lambda: Rejector("lac", max_error=0.3).fit(PROBS, LABELS), rejects),
+    "given_threshold": (lambda: Rejector("margin", threshold=0.5), rejects),
+    "from_sets": (lambda: Calibrator("margin", 0.4).fit(PROBS, LABELS).to_rejector(), rejects),
+}
+OTHERS = {
+    "unfitted": (
+        lambda: Calibrator("top_k", 0.2, classes=PETS),
+        lambda stored: stored.fit(PROBS, PETS[LABELS]).predict(PROBS[NEW]),
+    ),
+    "unfitted_others": (
+        lambda: [OnlineCalibrator("lac"), RiskCalibrator(), CrossCalibrator("lac")],
+        lambda stored: [repr(calibrator) for calibrator in stored],
+    ),
+    "snapshot": (
+        lambda: Calibrator("raps").fit(PROBS, LABELS, groups=FOLDS).to_jax(),
+        predicts(PROBS, groups=FOLDS),
+    ),
+    "classifier": (
+        lambda: ConformalClassifier(GaussianNB(), nonconformity=scores.raps_score, cv=3).fit(
+            PROBS, PETS[LABELS]
+        ),
+        classifies,
+    ),
+    "prototype_classifier": (
+        lambda: ConformalClassifier(
+            prototypes(), nonconformity=get_score("lvq_margin", prototype_labels=PETS), cv="prefit"
+        ).fit(PROBS, PETS[LABELS]),
+        classifies,
+    ),
+    "regressor": (
+        lambda: ConformalRegressor(Ridge(), nonconformity="scaled_ad").fit(U[:, :1], Y),
+        regresses,
+    ),
+    "regressor_with_own_score": (
+        lambda: ConformalRegressor(Ridge(), nonconformity=user_scores.squared, cv=3).fit(
+            U[:, :1], Y
+        ),
+        regresses,
+    ),
+    "sets": (
+        lambda: Calibrator("lac").fit(FRAME, PETS[LABELS]).predict(FRAME[:40]),
+        lambda stored: [stored.to_list(), *is_reported(PETS[LABELS[:40]])(stored)],
+    ),
+    "intervals": (
+        lambda: (
+            Calibrator("difference", joint=False)
+            .fit(PAIR, PAIR + U[:, 5:7], weights=WEIGHTS)
+            .predict(PAIR[:40], weights=WEIGHTS[:40])
+        ),
+        is_reported((PAIR + U[:, 5:7])[:40]),
+    ),
+    "box_result": (
+        lambda: conformal.Boxes(BOXES[NEW] + [-1, -1, 1, 1], BOXES[NEW], alpha=0.1),
+        lambda stored: [stored.inner, *is_reported(BOXES[8:16])(stored)],
+    ),
+    "report": (
+        lambda: conformal.evaluate(conformal.Intervals(*PAIR.T, alpha=0.4), Y, groups=GROUPS),
+        lambda stored: [stored.coverage, stored.by_group["day"], "night" in repr(stored)],
+    ),
+    "comparison": (
+        lambda: conformal.compare(PROBS, LABELS, ["lac"], n_splits=2),
+        lambda stored: [stored.rows[0].mean_size, "lac" in repr(stored)],
+    ),
+    "risk_control": (
+        lambda: conformal.control_risk(U[:, [0]] > [0.5, 0.95, 1], settings=PETS),
+        lambda stored: [stored.value, stored.risks],
+    ),
+    "every_score": (
+        lambda: [get_score(name) for name in conformal.list_scores() if "user_" not in name],
+        lambda stored: [repr(score) for score in stored],
+    ),
+}
+CASES = CALIBRATORS | OTHERS
+
+
+def plain(answer):
+    """Return an answer as JSON data."""
+    if isinstance(answer, list):
+        return [plain(part) for part in answer]
+    return np.asarray(answer).tolist()
+
+
+def write(folder):
+    folder.mkdir(parents=True)
+    answers = {}
+    for name, (build, ask) in CASES.items():
+        stored = build()
+        (folder / f"{name}.pkl").write_bytes(pickle.dumps(stored))
+        joblib.dump(stored, folder / f"{name}.joblib")
+        if name in CALIBRATORS:
+            stored.save(folder / f"{name}.npz")
+        answers[name] = plain(ask(stored))
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(one)}" for name, one in answers.items())
+    (folder / "answers.json").write_text(f"{{\n{lines}\n}}\n")
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
