@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test lint docs floors bench clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python calibrators/demo.py
@@ -19,11 +19,14 @@ lint: .venv/ready
 docs: .venv/ready
 	$(BIN)/mkdocs build --strict
 
+floors: .venv-floors/ready
+	.venv-floors/bin/pytest -q -n auto --maxprocesses 4
+
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/speed.py
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench site dist
+	rm -rf .venv .venv-demo .venv-floors .venv-bench site dist
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
@@ -35,6 +38,15 @@ clean:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e ".[dev]" torch==2.13.0
 	$(BIN)/pip install -q --no-deps puncc==0.9.3
+	touch $@
+
+# The lowest version that pyproject.toml allows of all that users install.
+.venv-floors/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-floors
+	sed -n '/^dependencies/,/^dask/p' pyproject.toml | sed 's/\[[a-z,]*\]>/>/' \
+		| grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-floors/floors.txt
+	.venv-floors/bin/pip install -q -e ".[dev]" torch==2.13.0 -c .venv-floors/floors.txt
+	.venv-floors/bin/pip install -q --no-deps puncc==0.9.3
 	touch $@
 
 .venv-bench/ready: pyproject.toml benchmarks/requirements.txt

@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import runpy
 import subprocess
 import sys
 import threading
@@ -93,6 +94,15 @@ def against_peers():
     yield "the floor", "read the inputs, write a mask", duration(floor), "", "", "", ""
 
 
+def own_score():
+    runpy.run_path(str(Path(__file__).parents[1] / "scores" / "own_aps.py"))
+    *data, _ = workload(False)
+    scores = {"aps": "built in", "my_aps": "scores/own_aps.py"}
+    times = median_times([partial(fit_and_predict, c.ours, score, *data) for score in scores], 15)
+    for name, seconds in zip(scores.values(), times, strict=True):
+        yield name, duration(seconds), f"{seconds / times[0]:.2f}"
+
+
 def latency():
     old, new, y_old, _ = workload(False)
     libraries, rows = [c.ours, c.puncc, c.torchcp], list(new[:100, None])
@@ -145,6 +155,7 @@ def scaling():
 
 TABLES = {
     against_peers: ["Score", "Library", "Time", "x ours", "Coverage", "Size", "Growth in memory"],
+    own_score: ["APS", "Time", "x built in"],
     latency: ["Work", "Library", "Time", "x ours"],
     scaling: ["Work", "Time", "Peak above inputs, scores and result"],
 }

@@ -1,5 +1,12 @@
 """Prediction sets, intervals and boxes with a finite-sample coverage guarantee."""
 
+from conformal._errors import ConformalWarning, NotFittedError
+from conformal._exports import publish
+from conformal._format import release_0_1
+from conformal._quantile import conformal_quantile
+from conformal._results.boxes import Boxes
+from conformal._results.intervals import Intervals
+from conformal._results.sets import PredictionSets
 from conformal.calibrators import (
     Calibrator,
     CQRCalibrator,
@@ -9,9 +16,6 @@ from conformal.calibrators import (
     RiskCalibrator,
 )
 from conformal.calibrators.bounds import control_risk
-from conformal.core.errors import ConformalWarning, NotFittedError
-from conformal.core.quantile import conformal_quantile
-from conformal.core.results import Boxes, Intervals, PredictionSets
 from conformal.planning import difficulty_groups, rows_needed
 from conformal.report import evaluate
 from conformal.scores import (
@@ -52,3 +56,6 @@ __all__ = [
     "rows_needed",
     "tune",
 ]
+
+publish(globals())
+release_0_1.install_importer()

@@ -4,25 +4,30 @@ Each partition is scored where it lives, and only scores travel. The results equ
 `Calibrator.fit` and `Calibrator.predict` bit for bit, under any partitioning.
 """
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 
-from conformal.calibrators.lookup import predict_rows
-from conformal.calibrators.reference import Guarantee
-from conformal.calibrators.rows import Rows, require_as_at_fit
-from conformal.calibrators.split import Calibrator
-from conformal.core.arrays import as_array, column_names
-from conformal.core.backend import Array, ArrayLike
-from conformal.core.errors import needs_extra
-from conformal.core.options import read_level
-from conformal.scores.scorer import Scorer
-from conformal.scores.scorers import Recipe
+from conformal._errors import needs_extra
+from conformal._inputs.containers import as_array, column_names
+from conformal._inputs.per_row import require_as_at_fit, without_none
+from conformal._options import read_level
+from conformal._results.boxes import Boxes
+from conformal._results.intervals import Intervals
+from conformal._results.sets import PredictionSets
+from conformal._tasks.data import CalibrationData
+from conformal._tasks.spec import ScoreSpec
+from conformal._tasks.task import Task
+from conformal._tasks.thresholds import Thresholds
+from conformal._typing import Array, ArrayLike
+from conformal.calibrators import Calibrator
+from conformal.calibrators._base import require_fitted
+from conformal.calibrators._quantiles import Guarantee
+from conformal.calibrators._split_state import SplitState
 
 with needs_extra("dask"):
     import dask
@@ -31,7 +36,7 @@ with needs_extra("dask"):
 
 __all__ = ["fit", "predict"]
 
-C = TypeVar("C", bound=Calibrator)
+C = TypeVar("C", bound=Calibrator[Any])
 
 _delayed: Any = dask.delayed  # type: ignore[attr-defined]
 
@@ -46,7 +51,7 @@ def fit(
     ids: ArrayLike | None = None,
     progress: bool = False,
 ) -> C:
-    """Fit the calibrator, on the current Dask scheduler, and return it.
+    """Fit a calibrator, on the current Dask scheduler.
 
     Args:
         calibrator: A `Calibrator` or a `CQRCalibrator`.
@@ -56,58 +61,90 @@ def fit(
         weights: Likewise.
         ids: Likewise.
         progress: Show a progress bar.
+
+    Returns:
+        The same calibrator.
     """
     _require_split(calibrator)
     sizes, parts = _partitions(y_pred, y_true=y_true, groups=groups, weights=weights, ids=ids)
     filled = [(index, part) for index, part in enumerate(parts) if sizes[index]]
     if not filled:
         raise ValueError("There are no calibration rows. Pass some held-out rows.")
-    blank = _delayed(_learn)(_opaque(calibrator._recipe), *filled[0]).compute()
-    work = _opaque(partial(_score, blank, calibrator._options))
+    core = calibrator.__conformal_core__()
+    blank = _delayed(_learn)(_opaque(core.spec), *filled[0]).compute()
+    work = _opaque(partial(_score, blank, core.options))
     results = _compute([_delayed(_run)(work, *part) for part in filled], progress)
-    scorers, rows, doubts = zip(*results, strict=True)
-    return calibrator._adopt(reduce(Scorer.merge, scorers), Rows.join(rows), np.concatenate(doubts))
+    tasks, scored = zip(*results, strict=True)
+    task, data = reduce(Task.merge, tasks), CalibrationData.join(scored)
+    core.replace(SplitState.of_all(task, core.options, data))
+    return calibrator
 
 
+@overload
 def predict(
-    calibrator: Calibrator,
+    calibrator: Calibrator[PredictionSets],
+    y_pred: ArrayLike,
+    *,
+    alpha: float | None = ...,
+    groups: ArrayLike | None = ...,
+    weights: ArrayLike | None = ...,
+    ids: ArrayLike | None = ...,
+) -> da.Array: ...
+@overload
+def predict(
+    calibrator: Calibrator[Intervals | Boxes],
+    y_pred: ArrayLike,
+    *,
+    alpha: float | None = ...,
+    groups: ArrayLike | None = ...,
+    weights: ArrayLike | None = ...,
+    ids: ArrayLike | None = ...,
+) -> tuple[da.Array, da.Array]: ...
+def predict(
+    calibrator: Calibrator[Any],
     y_pred: ArrayLike,
     *,
     alpha: float | None = None,
     groups: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     ids: ArrayLike | None = None,
-) -> Any:
-    """Return lazy Dask arrays: a mask for sets, `(lower, upper)`, or `(outer, inner)` for boxes.
+) -> da.Array | tuple[da.Array, ...]:
+    """Predict lazily. A later refit does not change the result.
 
-    The mask's columns are `calibrator.classes_`. A later refit does not change the result.
+    Args:
+        calibrator: A fitted `Calibrator` or `CQRCalibrator`.
+        y_pred: A Dask array, data frame or series, or a tuple of two columns.
+        alpha: Another level than the calibrator's own.
+        groups: One for each row, partitioned in any way, if `fit` had them.
+        weights: Likewise.
+        ids: Likewise.
+
+    Returns:
+        Dask arrays: `(lower, upper)`, `(outer, inner)`, or for sets one mask, whose columns are
+        `calibrator.classes_`.
     """
     _require_split(calibrator)
     alpha = calibrator.alpha if alpha is None else read_level(alpha)
-    scorer, reference = calibrator._fitted_scorer(), calibrator._at_level(alpha)
-    require_as_at_fit("groups", groups, reference.rows.groups)
-    require_as_at_fit("weights", weights, reference.rows.weights)
-    require_as_at_fit("ids", ids, scorer.schema.has_ids or None)
-    answer: Callable[..., Any]
-    if weights is None:
-        table, known = reference.table(alpha), reference.rows.groups
-        answer = partial(predict_rows, scorer, table, known, alpha, calibrator.n_)
-    else:
-        answer = partial(copy.copy(calibrator).predict, alpha=alpha)
-    sizes, parts = _partitions(y_pred, groups=groups, weights=weights, ids=ids)
-    work = _opaque(partial(_fields, answer))
-    tasks = [_delayed(_run)(work, *part) for part in enumerate(parts)]
+    state = require_fitted(calibrator.__conformal_core__().state, calibrator)
+    per_row = without_none({"groups": groups, "weights": weights, "ids": ids})
+    require_as_at_fit(per_row.keys(), state.task.schema.per_row)
+    work = partial(_predict, state.task, state.at_level(alpha).at(alpha))
+    sizes, parts = _partitions(y_pred, **per_row)
+    sent = _opaque(work)
+    jobs = [_delayed(_run)(sent, *part) for part in enumerate(parts)]
 
-    def lazy(field: int, row_shape: tuple[int, ...], dtype: type) -> Any:
+    def lazy(field: int, like: Array) -> da.Array:
         blocks = [
-            da.from_delayed(task[field], (size, *row_shape), dtype)  # type: ignore[no-untyped-call]
-            for task, size in zip(tasks, sizes, strict=True)
+            da.from_delayed(job[field], (size, *like.shape[1:]), like.dtype)  # type: ignore[no-untyped-call]
+            for job, size in zip(jobs, sizes, strict=True)
         ]
-        return da.concatenate(blocks)  # type: ignore[no-untyped-call]
+        return cast(da.Array, da.concatenate(blocks))  # type: ignore[no-untyped-call]
 
-    if scorer.schema.classes is not None:
-        return lazy(0, (len(scorer.schema.classes),), bool)
-    return tuple(lazy(field, scorer.schema.target_shape, float) for field in (0, 1))
+    # The result for no rows tells the shapes and types.
+    fields = [
+        lazy(*field) for field in enumerate(work(y_pred=[], **{name: [] for name in per_row}))
+    ]
+    return fields[0] if len(fields) == 1 else tuple(fields)
 
 
 def _require_split(calibrator: object) -> None:
@@ -118,29 +155,24 @@ def _require_split(calibrator: object) -> None:
         )
 
 
-def _learn(recipe: Recipe, index: int, part: dict[str, Any]) -> Scorer[Any]:
+def _learn(spec: ScoreSpec, index: int, part: dict[str, Any]) -> Task[Any]:
     with _in_partition(index):
-        numbers = recipe.read(part["y_pred"])
-        recipe.refuse_slips(numbers, part["y_true"])
-        return recipe.learn(numbers, part["y_true"], part.get("ids"))
+        others = dict(part)
+        numbers = spec.read(others.pop("y_pred"))
+        spec.refuse_unusable(numbers, part["y_true"])
+        return spec.learn(numbers, **others)
 
 
 def _score(
-    blank: Scorer[Any],
-    guarantee: Guarantee,
-    y_pred: ArrayLike,
-    y_true: ArrayLike,
-    groups: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
-    ids: ArrayLike | None = None,
-) -> tuple[Scorer[Any], Rows, Array]:
-    scorer, scored = blank.calibrate(y_pred, y_true, ids)
-    return scorer, guarantee.rows(scored, groups, weights), scored.doubts
+    blank: Task[Any], guarantee: Guarantee, **part: Any
+) -> tuple[Task[Any], CalibrationData]:
+    task, data = blank.calibrate(**part)
+    return task, guarantee.keep(data)
 
 
-def _fields(answer: Callable[..., Any], **part: Any) -> list[Array]:
-    result = answer(**part)
-    return [np.array(getattr(result, name)) for name in result._row_fields]
+def _predict(task: Task[Any], thresholds: Thresholds, **part: Any) -> list[Array]:
+    result = task.answer(thresholds=thresholds, **part)
+    return [np.array(getattr(result, name)) for name in result.__match_args__]
 
 
 def _run(work: Callable[..., Any], index: int, part: dict[str, Any]) -> Any:

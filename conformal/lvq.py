@@ -4,30 +4,31 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
-from conformal.calibrators.reject import Rejection
-from conformal.calibrators.selective import Tally
-from conformal.core.arrays import as_array, as_numbers
-from conformal.core.backend import (
-    Array,
-    ArrayLike,
-    as_columns,
-    fits_jax,
-    is_jax,
-    is_traced,
-    jax_numpy,
-    namespace,
-    read_only,
-    row_blocks,
+from conformal._arrays import as_columns, namespace, read_only, row_blocks
+from conformal._backends import NUMPY, backend_of, is_traced
+from conformal._errors import describe_rows, warn
+from conformal._inputs.checks import DISTANCES, enforce, require_finite
+from conformal._inputs.containers import (
+    as_array,
+    as_numbers,
+    origin_of,
 )
-from conformal.core.checks import DISTANCES, enforce, require_finite
-from conformal.core.errors import describe_rows, warn
-from conformal.core.labels import Labels, factorize, read_labels, read_true_labels, with_rejections
-from conformal.scores.functions import lvq_confidence
-from conformal.scores.prototype import LVQMargin, nearest_by_class
+from conformal._inputs.labels import (
+    Labels,
+    factorize,
+    read_labels,
+    read_true_labels,
+    with_rejections,
+)
+from conformal._stats.selective import Tally
+from conformal._typing import Array, ArrayLike, FloatArray, LabelArray
+from conformal.calibrators._reject import Rejection
+from conformal.scores import lvq_confidence
+from conformal.scores._classification.prototype import LVQMargin, nearest_by_class
 
 __all__ = ["REJECT_LABEL", "PrototypeClassifier", "RejectOptionMixin"]
 
@@ -35,6 +36,8 @@ REJECT_LABEL = -1
 
 # A distance function may hold (rows, prototypes, features) numbers: this many blocks' worth.
 _BLOCKS_A_CALL = 32
+# The method through which a host of the mixin, such as a model of prosemble, offers its metric.
+_HOST_METRIC = "_compute_distances_for_rejection"
 
 
 class RejectOptionMixin:
@@ -51,30 +54,61 @@ class RejectOptionMixin:
     predict: Any
     _check_fitted: Any
 
-    def confidence(self, X: ArrayLike) -> Array:
-        """Return (d- - d+) / (d- + d+) for each row: 0 on a border, and 1 on a prototype."""
+    def confidence(self, X: ArrayLike) -> FloatArray:
+        """Say how far each row is from a border between classes.
+
+        Args:
+            X: (n, features) rows.
+
+        Returns:
+            (d- - d+) / (d- + d+) for each row: 0 on a border, and 1 on a prototype.
+        """
         self._check_fitted()
         distances = self._compute_distances_for_rejection(_read_features(X))
         return lvq_confidence(distances, self.prototype_labels_)
 
     def predict_with_rejection(
         self, X: ArrayLike, threshold: float = 0.0, *, reject_label: Any = REJECT_LABEL
-    ) -> Array:
-        """Return `predict(X)`, with `reject_label` where the confidence is below the threshold."""
+    ) -> LabelArray:
+        """Answer only where the confidence reaches a threshold.
+
+        Args:
+            X: (n, features) rows.
+            threshold: The least confidence that is accepted.
+            reject_label: What stands for no answer.
+
+        Returns:
+            `predict(X)`, with `reject_label` in the other rows.
+        """
         accepted, labels = self._accepts(X, threshold), self.predict(X)
-        labels = labels if namespace(labels) is not np else as_array(labels, "predict(X)")
+        labels = labels if origin_of(labels) is not NUMPY else as_array(labels, "predict(X)")
         return with_rejections(labels, accepted, self._prototype_classes(), reject_label)
 
     def rejection_rate(self, X: ArrayLike, threshold: float = 0.0) -> float:
-        """Return the share of rows whose confidence is below the threshold."""
+        """Count the rows that a threshold rejects.
+
+        Args:
+            X: (n, features) rows.
+            threshold: The least confidence that is accepted.
+
+        Returns:
+            Their share.
+        """
         return float(np.mean(~_some(np.asarray(self._accepts(X, threshold)))))
 
     def accuracy_coverage_curve(
         self, X: ArrayLike, y: ArrayLike, n_thresholds: int = 50
-    ) -> tuple[Array, Array, Array]:
-        """Return thresholds evenly over [-1, 1], and the accuracy and share accepted at each.
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Trade accuracy against the share of rows that are answered.
 
-        The accuracy is 1 where nothing is accepted.
+        Args:
+            X: (n, features) rows.
+            y: Their labels.
+            n_thresholds: How many to try, evenly over [-1, 1].
+
+        Returns:
+            The thresholds, and the accuracy and share accepted at each. The accuracy is 1 where
+            nothing is accepted.
         """
         tally, thresholds = self._tally(X, y), _grid(n_thresholds)
         accepted, errors = tally.accepted(thresholds)
@@ -88,10 +122,17 @@ class RejectOptionMixin:
         cost_error: float = 1.0,
         n_thresholds: int = 100,
     ) -> float:
-        """Return the first grid point of least risk.
+        """Search a grid for the cheapest threshold. `Rejector(cost_reject=...)` finds it exactly.
 
-        The risk is cost_error x share wrongly accepted + cost_reject x share rejected.
-        `Rejector(cost_reject=...)` minimises it exactly.
+        Args:
+            X: (n, features) rows.
+            y: Their labels.
+            cost_reject: The cost of a rejected row.
+            cost_error: The cost of a wrong answer.
+            n_thresholds: How many to try, evenly over [-1, 1].
+
+        Returns:
+            The first grid point of least cost.
         """
         Rejection(cost_reject=cost_reject, cost_error=cost_error)  # validates the costs
         return self._tally(X, y).cheapest(_grid(n_thresholds), cost_reject, cost_error)
@@ -148,7 +189,7 @@ class PrototypeClassifier(RejectOptionMixin):
                 f"prototypes has shape {values.shape}, but prototype_labels has shape "
                 f"{labels.shape}. Pass one label for each prototype."
             )
-        self._labels = LVQMargin(prototype_labels=labels).prototype_labels
+        self._labels = LVQMargin(prototype_labels=tuple(labels)).prototype_labels
         self.prototypes_ = read_only(values.copy())
         self.prototype_labels_ = Labels.of(labels).array
         self.classes_ = self._prototype_classes().array
@@ -162,6 +203,9 @@ class PrototypeClassifier(RejectOptionMixin):
             model: Its `_compute_distances_for_rejection` gives the distances if it has one, since
                 a learned metric may be reachable in no other way; otherwise its `distance_fn`.
             X: Sample rows. Warns if their nearest prototype is not the class that it predicts.
+
+        Returns:
+            A classifier with the model's prototypes and metric.
         """
         if any(getattr(model, name, None) is None for name in ("prototypes_", "prototype_labels_")):
             raise ValueError(
@@ -169,7 +213,7 @@ class PrototypeClassifier(RejectOptionMixin):
                 "first, or pass them to PrototypeClassifier yourself."
             )
         distance_fn = getattr(model, "distance_fn", None)
-        if hasattr(model, "_compute_distances_for_rejection"):
+        if hasattr(model, _HOST_METRIC):
             # A copy, so that a later refit cannot part the metric from these prototypes.
             distance_fn = _ModelDistances(copy.copy(model))
         adapted = cls(model.prototypes_, model.prototype_labels_, distance_fn)
@@ -183,15 +227,43 @@ class PrototypeClassifier(RejectOptionMixin):
                 )
         return adapted
 
-    def distances(self, X: ArrayLike) -> Array:
-        """Return the (n, P) distances to the prototypes: the `y_pred` of "lvq_margin"."""
+    def distances(self, X: ArrayLike) -> FloatArray:
+        """Compute the `y_pred` of "lvq_margin".
+
+        Args:
+            X: (n, features) rows.
+
+        Returns:
+            The (n, P) distances to the prototypes.
+        """
         return self._compute_distances_for_rejection(_read_features(X))
 
-    def predict(self, X: ArrayLike) -> Array:
-        """Return the class of the nearest prototype. A tie goes to the first class."""
+    def predict(self, X: ArrayLike) -> LabelArray:
+        """Classify rows.
+
+        Args:
+            X: (n, features) rows.
+
+        Returns:
+            The class of the nearest prototype. A tie goes to the first class.
+        """
         winners = nearest_by_class(self.distances(X), self._labels).argmin(axis=1)
-        xp = jax_numpy() if is_jax(winners) and fits_jax(self.classes_) else np
-        return xp.asarray(self.classes_)[winners]
+        backend = backend_of(winners)
+        classes = backend.asarray(self.classes_) if backend.holds(self.classes_) else self.classes_
+        return cast(LabelArray, classes[winners])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out this module's own distance functions, whose names are private."""
+        state = dict(vars(self))
+        if isinstance(self.distance_fn, _ModelDistances):
+            return state | {"distance_fn": None, "distance_model": self.distance_fn.model}
+        return state | {"distance_fn": None} if self.distance_fn is _squared_euclidean else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if (model := vars(self).pop("distance_model", None)) is not None:
+            self.distance_fn = _ModelDistances(model)
+        self.distance_fn = self.distance_fn or _squared_euclidean
 
     def _check_fitted(self) -> None:
         """It is born fitted."""
@@ -208,18 +280,18 @@ class PrototypeClassifier(RejectOptionMixin):
             raise ValueError(
                 f"distance_fn must return shape {(len(X), n_prototypes)}, not {distances.shape}."
             )
-        if not is_traced(distances):
-            enforce(DISTANCES.rules, distances, "The result of distance_fn")
+        enforce(DISTANCES.rules, distances, "The result of distance_fn")
         return distances
 
 
+# The pickles of release 0.1 name these two.
 @dataclass(frozen=True)
 class _ModelDistances:
     model: Any
 
     def __call__(self, X: Array, prototypes: Array) -> Array:
         xp = namespace(self.model.prototypes_)
-        return self.model._compute_distances_for_rejection(xp.asarray(X, dtype=float))
+        return getattr(self.model, _HOST_METRIC)(xp.asarray(X, dtype=float))
 
 
 def _squared_euclidean(X: Array, prototypes: Array) -> Array:
@@ -244,11 +316,10 @@ def _read_features(X: ArrayLike, name: str = "X") -> Array:
         raise ValueError(
             f"{name} has shape {values.shape}. Pass (n, features); one row is a batch of one."
         )
-    if not is_traced(values):
-        require_finite(values, name)
+    require_finite(values, name)
     if values.dtype.kind in "biu":
         values = values.astype(float)  # unsigned pixels would wrap around when subtracted
-    return jax_numpy().asarray(values) if numbers.from_jax else values
+    return numbers.origin.asarray(values)
 
 
 def _grid(n_thresholds: int) -> Array:

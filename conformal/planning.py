@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from conformal.core.arrays import as_column, as_numbers
-from conformal.core.backend import Array, ArrayLike
-from conformal.core.checks import require_finite
-from conformal.core.options import read_level
-from conformal.core.precision import round_to
-from conformal.core.quantile import Target
+from conformal._inputs.checks import require_finite
+from conformal._inputs.containers import as_column, as_numbers
+from conformal._kernels.rounding import round_to
+from conformal._options import read_level
+from conformal._stats.ranks import Target
+from conformal._typing import Array, ArrayLike, IntArray
 
 __all__ = ["difficulty_groups", "rows_needed"]
 
@@ -15,11 +15,17 @@ _MOST_ROWS = 10**7
 
 
 def rows_needed(alpha: float, *, delta: float | None = None, tolerance: float | None = None) -> int:
-    """Return how many calibration rows each threshold needs.
+    """Say how many calibration rows each threshold needs.
 
-    With `alpha` and `delta` alone, this is the fewest for a finite threshold. With `tolerance`,
-    it is the fewest for which, with continuous scores, the coverage of a plain `Calibrator` lies
-    within 1 - alpha ± tolerance with probability 1 - delta (0.9 by default).
+    Args:
+        alpha: The miscoverage level.
+        delta: The chance of falling short that you accept.
+        tolerance: How far from 1 - alpha the coverage may lie.
+
+    Returns:
+        With `alpha` and `delta` alone, the fewest for a finite threshold. With `tolerance`, the
+        fewest for which, with continuous scores, the coverage of a plain `Calibrator` lies within
+        1 - alpha ± tolerance with probability 1 - delta (0.9 by default).
 
     >>> rows_needed(0.1), rows_needed(0.1, delta=0.05), rows_needed(0.1, tolerance=0.02)
     (9, 29, 602)
@@ -43,8 +49,8 @@ def rows_needed(alpha: float, *, delta: float | None = None, tolerance: float | 
     raise ValueError(f"tolerance={tolerance:g} needs over {_MOST_ROWS:,} rows. Raise it.")
 
 
-def difficulty_groups(difficulty: ArrayLike, reference: ArrayLike, n_groups: int = 10) -> Array:
-    """Return a group for each row, by where its difficulty falls among reference values.
+def difficulty_groups(difficulty: ArrayLike, reference: ArrayLike, n_groups: int = 10) -> IntArray:
+    """Group rows by where their difficulty falls among reference values.
 
     The groups hold about equal shares of the reference. Equal values always share a group, so
     there may be fewer than `n_groups`.
@@ -54,6 +60,9 @@ def difficulty_groups(difficulty: ArrayLike, reference: ArrayLike, n_groups: int
         reference: The values that fix the borders. Pass the same ones at `fit` and `predict`.
             For an exact guarantee, take them from rows that are not used to calibrate.
         n_groups: The most groups to make.
+
+    Returns:
+        The group of each row, from 0 for the least difficult.
 
     >>> difficulty_groups([0.5, 1, 7, 99], reference=[1, 1, 1, 1, 5, 9], n_groups=3)
     array([0, 0, 1, 1])

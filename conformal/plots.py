@@ -4,13 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from conformal import metrics, report
-from conformal.calibrators.split import Calibrator
-from conformal.core.arrays import as_array, as_column
-from conformal.core.backend import Array, ArrayLike, as_columns
-from conformal.core.errors import needs_extra
-from conformal.core.results import Boxes, Intervals, PredictionSets, Result, comparable
-from conformal.core.tables import shorten
+from conformal import metrics
+from conformal._arrays import as_columns
+from conformal._errors import needs_extra
+from conformal._inputs.containers import as_array, as_column
+from conformal._inputs.per_row import read_groups
+from conformal._results.base import Result, measure
+from conformal._results.boxes import Boxes
+from conformal._results.coverage import read_flags, tabulate, worst_first
+from conformal._results.ends import comparable
+from conformal._results.intervals import Intervals
+from conformal._results.sets import PredictionSets
+from conformal._stats.ranks import count_distribution
+from conformal._tables import shorten
+from conformal._typing import Array, ArrayLike
+from conformal.calibrators import Calibrator
 
 with needs_extra("plots"):
     from matplotlib import pyplot as plt
@@ -42,8 +50,19 @@ def intervals(
     output: int = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each interval against `x`, or in order of its centre. Infinite ends run off the edge."""
-    metrics._require(result, Intervals, "plots.intervals")
+    """Draw each interval. Infinite ends run off the edge.
+
+    Args:
+        result: What `predict` returned.
+        y_true: The true values, to mark which are covered.
+        x: Where each row goes. By default they are in order of their centres.
+        output: Which to draw, of several outputs.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes.
+    """
+    measure(result, Intervals, "plots.intervals")
     ax = _axes(ax)
     lower, upper = (as_columns(np.asarray(end))[:, output] for end in (result.lower, result.upper))
     ends = np.ma.masked_invalid([lower, upper])
@@ -83,8 +102,16 @@ def intervals(
 
 
 def set_sizes(result: PredictionSets, *, ax: Axes | None = None) -> Axes:
-    """Draw the share of rows at each set size."""
-    metrics._require(result, PredictionSets, "plots.set_sizes")
+    """Draw the share of rows at each set size.
+
+    Args:
+        result: What `predict` returned.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes.
+    """
+    measure(result, PredictionSets, "plots.set_sizes")
     ax, sizes = _axes(ax), np.asarray(result.sizes)
     step = sizes.max() // 50 + 1
     shares = np.bincount(sizes // step) / len(sizes)
@@ -106,7 +133,15 @@ def coverage_curve(
 ) -> Axes:
     """Draw coverage against alpha, with the band that holds 95% of valid runs at each alpha.
 
-    It is drawn from `calibrator.p_values`, which gets any `groups`, `weights` and `ids`.
+    Args:
+        calibrator: A fitted one. The curve comes from its `p_values`.
+        y_pred: The model's outputs for new rows.
+        y_true: Their labels or values.
+        ax: Where to draw; a new figure by default.
+        **rows: Their `groups`, `weights` and `ids`, if `fit` had them.
+
+    Returns:
+        The axes.
     """
     if not isinstance(calibrator, Calibrator):
         raise TypeError(
@@ -116,7 +151,7 @@ def coverage_curve(
     p_values = np.sort(np.asarray(calibrator.p_values(y_pred, y_true, **rows)), axis=None)
     ax, n, alphas = _axes(ax), len(y_true), np.arange(1, 100) / 100
     covered = 1 - np.searchsorted(p_values, alphas.astype(p_values.dtype), "right") / len(p_values)
-    laws = (report._count_distribution(n, alpha, calibrator.effective_n_) for alpha in alphas)
+    laws = (count_distribution(n, alpha, calibrator.effective_n_) for alpha in alphas)
     counts = np.arange(n + 1)
     band = np.array([np.searchsorted(law.pmf(counts).cumsum(), [0.025, 0.975]) for law in laws]) / n
     ax.fill_between(alphas, *band.T, color=_BLUE, alpha=0.2, linewidth=0, label="95% band")
@@ -129,14 +164,24 @@ def coverage_curve(
 def coverage_by(
     result: Result, y_true: ArrayLike, groups: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Draw the coverage of each class, or each group, with 95% intervals. Of many, the worst 25."""
-    if groups is not None:
-        kind, parts = "groups", metrics.coverage_by_group(result, y_true, groups)
-    elif isinstance(result, PredictionSets):
-        kind, parts = "classes", metrics.coverage_by_class(result, y_true)
-    else:
+    """Draw the coverage of each class, or each group, with 95% intervals. Of many, the worst 25.
+
+    Args:
+        result: What `predict` returned.
+        y_true: The true labels or values.
+        groups: A label for each row. Without it, the classes are drawn.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes.
+    """
+    measures = measure(result, caller="plots.coverage_by")
+    kind = "classes" if groups is None else "groups"
+    labels = measures.true_classes(y_true) if groups is None else read_groups(groups, len(result))
+    if labels is None:
         raise ValueError("Only sets have classes. Pass groups.")
-    ax, shown = _axes(ax), report._worst_first(parts)[:_LABELS_SHOWN]
+    parts = tabulate(measures.covered(y_true), labels)
+    ax, shown = _axes(ax), worst_first(parts)[:_LABELS_SHOWN]
     places, (low, high) = np.arange(len(shown)), np.transpose([p.interval() for _, p in shown])
     short = high < 1 - (1 if result.alpha is None else result.alpha)
     colours = np.where(short, _RED, _BLUE).tolist()
@@ -159,7 +204,17 @@ def accuracy_reject(
     threshold: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the accuracy of the accepted rows against the share rejected, and mark a threshold."""
+    """Draw the accuracy of the accepted rows against the share rejected.
+
+    Args:
+        confidence: A number for each row, higher where the model is surer.
+        correct: Whether each row's answer is right.
+        threshold: One to mark on the curve.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes.
+    """
     thresholds, accepted, risks = metrics.risk_coverage_curve(confidence, correct)
     ax = _axes(ax)
     ax.plot(1 - accepted, 1 - risks, color=_BLUE, marker="." if len(risks) < 30 else None)
@@ -180,8 +235,19 @@ def rolling_coverage(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the coverage of the latest rows along a stream. A second call adds a line."""
-    flags = as_column(metrics._flags(covered, "covered"), "covered")
+    """Draw the coverage of the latest rows along a stream. A second call adds a line.
+
+    Args:
+        covered: Whether each row was, oldest first.
+        alpha: For the line of the target.
+        window: How many rows to average over.
+        label: What the legend calls this line.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes.
+    """
+    flags = as_column(read_flags(covered, "covered"), "covered")
     if not 1 <= window <= len(flags):
         raise ValueError(f"window must be between 1 and the {len(flags)} rows, not {window}.")
     ax, totals = _axes(ax), np.append(0, np.cumsum(flags))
@@ -197,8 +263,17 @@ def rolling_coverage(
 
 
 def boxes(result: Boxes, y_true: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
-    """Draw outer, inner and true boxes, in image coordinates. Call `ax.imshow` first."""
-    metrics._require(result, Boxes, "plots.boxes")
+    """Draw outer, inner and true boxes, in image coordinates. Call `ax.imshow` first.
+
+    Args:
+        result: What `predict` returned.
+        y_true: The true boxes.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes.
+    """
+    measure(result, Boxes, "plots.boxes")
     ax = _axes(ax)
     kinds: list[tuple[str, Array, str, Any]] = [
         ("outer", np.asarray(result.outer), _BLUE, "-"),

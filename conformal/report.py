@@ -3,17 +3,20 @@
 import html
 import textwrap
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conformal import metrics
-from conformal.core.backend import Array, ArrayLike, as_columns
-from conformal.core.errors import names_misspelt_keywords, needs_extra
-from conformal.core.labels import factorize, read_labels
-from conformal.core.results import Boxes, Intervals, PredictionSets, Result
-from conformal.core.tables import Table
-from conformal.metrics import Coverage
+from conformal._errors import names_misspelt_keywords, needs_extra
+from conformal._inputs.per_row import read_groups
+from conformal._results.base import Basis, Result, measure
+from conformal._results.coverage import Coverage, tabulate, worst_first
+from conformal._stats.ranks import count_distribution
+from conformal._tables import Table
+from conformal._typing import ArrayLike
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = ["Report", "evaluate"]
 
@@ -71,10 +74,14 @@ class Report:
     @property
     def worst(self) -> dict[str, tuple[Any, Coverage]]:
         """The least covered "class", "group" and "size", each with its coverage."""
-        return {kind: _worst_first(parts)[0] for kind, parts in self._breakdowns().items()}
+        return {kind: worst_first(parts)[0] for kind, parts in self._breakdowns().items()}
 
-    def to_frame(self) -> Any:
-        """Return a pandas DataFrame of the coverage overall and in each class, group and size."""
+    def to_frame(self) -> "pd.DataFrame":
+        """Lay the coverage out as a table.
+
+        Returns:
+            A pandas DataFrame with a row for all rows together, and each class, group and size.
+        """
         with needs_extra("pandas"):
             import pandas as pd
         breakdowns = {"overall": {"all": self.overall}} | self._breakdowns()
@@ -110,7 +117,7 @@ class Report:
         ]
         tables = [Table(["target", f"{1 - self.alpha:.1%}"], summary)]
         for kind, parts in self._breakdowns().items():
-            ordered = _worst_first(parts)
+            ordered = worst_first(parts)
             rows = [[_name(kind, key), *_cells(part)] for key, part in ordered[:_ROWS_SHOWN]]
             if len(ordered) > _ROWS_SHOWN:
                 rows.append([f"and {len(ordered) - _ROWS_SHOWN} more", "", "", ""])
@@ -136,56 +143,40 @@ def evaluate(
         y_true: The true labels or values.
         alpha: The level to judge against; the result's own by default.
         groups: A label for each row, for the coverage of each group.
+
+    Returns:
+        The report, to print or to read figures from.
     """
-    metrics._require(result, name="evaluate")
-    if alpha is None and not result._promised:
+    measures = measure(result, caller="evaluate")
+    if alpha is None and not measures.basis.promised:
         raise ValueError(
             "A Rejector promises no coverage to judge. For its error among the accepted rows, use "
             "1 - sets.contains(y)[~sets.is_empty].mean(), or pass alpha to judge against that."
         )
-    every = metrics._covered(result, y_true)
-    alpha, n = metrics._alpha(result, alpha), len(result)
+    every, alpha, n = measures.covered(y_true), measures.level(alpha), len(result)
     covered = every[:, [every.sum(axis=0).argmin()]]
     overall = Coverage(int(covered.sum()), n)
-    chance = _count_distribution(n, alpha, _calibration_size(result))
+    chance = count_distribution(n, alpha, _calibration_size(measures.basis))
     p_value = min(1.0, every.shape[1] * float(chance.cdf(overall.covered)))
-    sizes, sets = metrics._sizes(result), result if isinstance(result, PredictionSets) else None
-    by_group = {}
-    if groups is not None:
-        by_group = metrics._tabulate(covered, *factorize(read_labels(groups, "groups", n)))
+    figures, classes = measures.own_figures(y_true, alpha), measures.true_classes(y_true)
     return Report(
         alpha=alpha,
         overall=overall,
         p_value=p_value,
         verdict=_verdict(overall, alpha, chance, p_value, every.shape[1]),
-        mean_size=float(sizes.mean()),
-        empty_share=float(_is_empty(result).mean()),
-        singleton_share=None if sets is None else float((sizes == 1).mean()),
-        infinite_share=float((sizes == (np.inf if sets is None else len(sets.classes))).mean()),
-        interval_score=(
-            metrics.interval_score(result, y_true, alpha) if isinstance(result, Intervals) else None
-        ),
-        by_class={} if sets is None else metrics.coverage_by_class(sets, y_true),
-        by_group=by_group,
-        by_size=metrics._tabulate(covered, *metrics._size_bins(result)),
+        mean_size=float(measures.sizes().mean()),
+        empty_share=float(measures.is_empty().mean()),
+        singleton_share=figures.get("singleton_share"),
+        infinite_share=float(measures.is_everything().mean()),
+        interval_score=figures.get("interval_score"),
+        by_class={} if classes is None else tabulate(covered, classes),
+        by_group={} if groups is None else tabulate(covered, read_groups(groups, n)),
+        by_size=tabulate(covered, measures.size_bins()),
     )
 
 
-def _count_distribution(n: int, alpha: Array, n_calibration: float | None) -> Any:
-    """The law of how many of n new rows a valid calibration covers, at its least favourable.
-
-    Coverage given the calibration rows is Beta(k, n + 1 - k). The rank is left unrounded here, so
-    that this also bounds thresholds by class, group or tail, which each round their own.
-    """
-    from scipy import stats
-
-    if n_calibration is None:
-        return stats.binom(n, 1 - alpha)
-    return stats.betabinom(n, (1 - alpha) * (n_calibration + 1), alpha * (n_calibration + 1))
-
-
-def _calibration_size(result: Result) -> float | None:
-    size = result._effective_n or result.n_calibration
+def _calibration_size(basis: Basis) -> float | None:
+    size = basis.effective_n or basis.n_calibration
     return None if size is None else float(np.ravel(size)[0])
 
 
@@ -202,16 +193,6 @@ def _verdict(overall: Coverage, alpha: float, chance: Any, p_value: float, n_out
     if chance.sf(overall.covered - 1) < _FALSE_ALARMS / 5:
         return f"{verdict} It is clearly above it, as ties, delta or small groups can make it."
     return f"{verdict} Chance in the calibration and test rows explains the difference."
-
-
-def _is_empty(result: Any) -> Array:
-    if isinstance(result, Boxes):
-        return np.asarray(result.outer[:, :2] > result.outer[:, 2:]).any(axis=1)
-    return as_columns(np.asarray(result.is_empty)).any(axis=1)
-
-
-def _worst_first(parts: dict[Any, Coverage]) -> list[tuple[Any, Coverage]]:
-    return sorted(parts.items(), key=lambda item: item[1].rate)
 
 
 def _name(kind: str, key: Any) -> str:

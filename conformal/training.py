@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from conformal.core.arrays import as_column, as_numbers
-from conformal.core.backend import Array, ArrayLike
-from conformal.core.options import Level, Options
-from conformal.core.quantile import Target
-from conformal.scores.registry import ScoreLike
-from conformal.scores.scorers import Recipe
-from conformal.scores.set_scorer import SetScorer
+from conformal._inputs.containers import as_column, as_numbers
+from conformal._options import Level, Options
+from conformal._stats.ranks import Target
+from conformal._tasks.spec import ScoreSpec
+from conformal._typing import Array, ArrayLike
+from conformal.scores._names import ScoreLike
+from conformal.scores._registry import resolve_score
 
 __all__ = ["size_loss", "soft_quantile"]
 
@@ -27,8 +27,8 @@ class _Relaxation(Options):
     target_size: NonNegativeFloat = 0
 
 
-def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -> Array:
-    """Return a differentiable `conformal_quantile`, which it approaches as `smoothness` shrinks.
+def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -> jax.Array:
+    """Smooth `conformal_quantile`, which this approaches as `smoothness` shrinks.
 
     It is the q for which the sum of sigmoid((q - score) / smoothness) is k - 1/2, with k the
     conformal rank. Its gradient is spread over the scores near q, and sums to one.
@@ -37,6 +37,9 @@ def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -
         scores: Shape (n,).
         alpha: The miscoverage level. Static under `jit`.
         smoothness: The width of the sigmoid, in units of the score. Static too.
+
+    Returns:
+        The quantile, a scalar.
 
     >>> round(float(soft_quantile([4.0, 1.0, 3.0, 2.0], alpha=0.4, smoothness=0.01)), 3)
     3.0
@@ -62,7 +65,7 @@ def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -
     # By the implicit function theorem, each score's share of the gradient is its sigmoid's slope.
     gap = (root - fixed) / smoothness
     shares = jax.nn.softmax(jax.nn.log_sigmoid(gap) + jax.nn.log_sigmoid(-gap))
-    return root + (shares * (values - fixed)).sum()
+    return jnp.add(root, (shares * (values - fixed)).sum())
 
 
 def size_loss(
@@ -75,8 +78,8 @@ def size_loss(
     logits: bool = False,
     smoothness: float = 0.1,
     target_size: float = 1.0,
-) -> Array:
-    """Return the mean soft set size above `target_size`, differentiable in `y_pred`.
+) -> jax.Array:
+    """Measure the size of the sets, differentiably in `y_pred`.
 
     The first half of the batch sets a `soft_quantile` q. In the second half a label then counts
     as sigmoid((q - score) / smoothness) of a member. Shuffle the rows before batching. A traced
@@ -91,20 +94,19 @@ def size_loss(
         logits: Apply softmax first.
         smoothness: The width of both sigmoids, in units of the score.
         target_size: Sets up to this size cost nothing.
+
+    Returns:
+        The mean soft set size above `target_size`, a scalar.
     """
     _Relaxation(alpha=alpha, smoothness=smoothness, target_size=target_size)
-    recipe = Recipe.of(score, classes, logits=logits)
-    recipe.require_sets("size_loss")
-    if not getattr(recipe.score, "_has_gradient", True):
-        raise ValueError(f'{recipe.score!r} has no gradient to train with. Use "lac" or "aps".')
-    numbers = recipe.read(y_pred)
-    scorer = recipe.learn(numbers, y_true)
-    assert isinstance(scorer, SetScorer)
-    batch = scorer.read(numbers, None, y_true)
-    half = batch.n_rows // 2
-    own_scores, _ = scorer.score_labels(batch, y_true)
+    spec = ScoreSpec.of(resolve_score(score), classes, logits=logits)
+    spec.require_sets("size_loss")
+    if not spec.score.score_tags.differentiable:
+        raise ValueError(f'{spec.score!r} has no gradient to train with. Use "lac" or "aps".')
+    task, batch = spec.learn_sets(y_pred, y_true)
+    own_scores, half = task.score_truth(batch), batch.n_rows // 2
     threshold = soft_quantile(own_scores[:half], alpha, smoothness=smoothness)
-    scores = scorer.score_all(batch.block(slice(half, None)))
+    scores = task.score_all(batch.block(slice(half, None)))
     sizes = jax.nn.sigmoid((threshold - scores) / smoothness).sum(axis=1)
     loss = jnp.maximum(sizes - target_size, 0).mean()
     return loss * jnp.where(jnp.isnan(own_scores).any(), jnp.nan, 1)

@@ -3,25 +3,33 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from conformal import metrics
-from conformal.calibrators.split import Calibrator
-from conformal.core.arrays import Numbers, as_array, as_numbers
-from conformal.core.backend import Array, ArrayLike
-from conformal.core.errors import needs_extra
-from conformal.core.labels import factorize, read_labels
-from conformal.core.options import Level, Options
-from conformal.core.quantile import Target
-from conformal.core.results import PredictionSets, Result
-from conformal.core.schema import squeeze_column
-from conformal.core.tables import Table
-from conformal.scores.base import Score
-from conformal.scores.registry import ScoreLike, list_scores, name_of, takes
-from conformal.scores.scorers import converted_once
+from conformal._arrays import squeeze_column
+from conformal._errors import needs_extra
+from conformal._inputs.containers import Numbers, as_array, as_numbers
+from conformal._inputs.labels import (
+    factorize,
+    read_labels,
+)
+from conformal._options import Level, Options, changed_options
+from conformal._results.base import Result, measure
+from conformal._results.coverage import tabulate
+from conformal._stats.ranks import Target
+from conformal._tables import Table
+from conformal._tasks.spec import converted_once
+from conformal._typing import Array, ArrayLike
+from conformal.calibrators import Calibrator
+from conformal.scores import Score
+from conformal.scores._names import ScoreLike
+from conformal.scores._registry import list_scores, name_of, takes
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = ["Comparison", "ScoreSummary", "compare", "tune"]
 
@@ -69,8 +77,12 @@ class Comparison:
     rows: tuple[ScoreSummary, ...]
     skipped: dict[str, str]
 
-    def to_frame(self) -> Any:
-        """Return a pandas DataFrame, indexed by score."""
+    def to_frame(self) -> "pd.DataFrame":
+        """Lay the summaries out as a table.
+
+        Returns:
+            A pandas DataFrame, indexed by score.
+        """
         with needs_extra("pandas"):
             import pandas as pd
         return pd.DataFrame(self.rows).set_index("score")
@@ -110,11 +122,15 @@ def compare(
     Args:
         y_pred: The model's outputs on held-out rows.
         y_true: Their labels or values.
-        scores: By default, every registered score for probabilities, or else for points.
+        scores: By default, every registered score for probabilities, and with `logits=True` for
+            logits too; or else those for points.
         alpha: The miscoverage level.
         n_splits: How many splits to average over.
         seed: For the splits and the scores' noise.
         **options: For each `Calibrator`, such as `classes` or `logits`.
+
+    Returns:
+        A summary of each score, to print.
     """
     _Splitting(seed=seed, n_splits=n_splits)
     if isinstance(scores, str | Score | Mapping) or callable(scores):
@@ -163,14 +179,17 @@ def tune(
         share: The share of rows to choose on.
         seed: For the split and the score's noise.
         **options: For the `Calibrator`, such as `classes` or `logits`.
+
+    Returns:
+        The fitted calibrator.
     """
     _Splitting(seed=seed, share=share, objective=objective)
     start = Calibrator(score, alpha, seed=seed, **options)
     data = _Data.read(start, y_pred, y_true)
     if temperatures is None:
-        softens = start.score.input == "probabilities" or start._recipe.options.logits
+        softens = start.score.input in ("probabilities", "logits") or options.get("logits")
         temperatures = _TEMPERATURES if softens and "temperature" not in options else None
-    scores = _variants(start.score, start.score._grid if grid is None else grid)
+    scores = _variants(start.score, start.score.score_tags.grid if grid is None else grid)
     candidates = list(
         itertools.product(scores, [start.temperature] if temperatures is None else temperatures)
     )
@@ -220,13 +239,14 @@ class _Data(NamedTuple):
 
     @classmethod
     def read(cls, calibrator: Calibrator, y_pred: ArrayLike, y_true: ArrayLike) -> "_Data":
-        numbers, y_true = calibrator._recipe.read(y_pred), converted_once(y_true)
+        spec = calibrator.__conformal_core__().spec
+        numbers, y_true = spec.read(y_pred), converted_once(y_true)
         # On all the rows first, so that an error names them as the user numbers them.
-        scorer, scored = calibrator._recipe.calibrate(numbers, y_true)
-        classes = scorer.schema.classes
+        task, data = spec.calibrate(numbers, y_true)
+        classes = task.schema.classes
         if classes is None:
-            return cls(numbers, as_numbers(y_true, "y_true"), {}, scorer.shares)
-        return cls(numbers, classes.array[scored.labels], {"classes": classes.array}, 1)
+            return cls(numbers, as_numbers(y_true, "y_true"), {}, task.shares)
+        return cls(numbers, classes.array[data.labels], {"classes": classes.array}, 1)
 
     def split(self, share: float, rng: np.random.Generator) -> list["_Data"]:
         order = rng.permutation(len(self.y_pred.values))
@@ -255,8 +275,8 @@ def _summarise(
         result = old.result(calibrator, new)
         worst = _rates_by_size(result, new.y_true).min()
         figures.append([metrics.coverage(result, new.y_true), metrics.mean_size(result), worst])
-        if isinstance(result, PredictionSets):
-            for label, part in metrics.coverage_by_class(result, new.y_true).items():
+        if (classes := (measures := measure(result)).true_classes(new.y_true)) is not None:
+            for label, part in tabulate(measures.covered(new.y_true), classes).items():
                 by_class[label] = np.add(by_class.get(label, 0), part)
     coverage, size, worst = np.mean(figures, axis=0).tolist()
     worst_class = min((float(hits / n) for hits, n in by_class.values()), default=np.nan)
@@ -281,12 +301,7 @@ def _variants(score: Score, grid: Mapping[str, Sequence[Any]]) -> list[Score]:
 
 
 def _describe(score: Score) -> str:
-    fields = type(score).model_fields
-    changed = [
-        f"{name}={value!r}"
-        for name, value in score
-        if not np.array_equal(value, fields[name].default)
-    ]
+    changed = [f"{name}={value!r}" for name, value in changed_options(score).items()]
     return (name_of(score) or type(score).__name__) + (f"({', '.join(changed)})" if changed else "")
 
 
@@ -306,5 +321,6 @@ def _default_scores(y_pred: ArrayLike, y_true: ArrayLike, options: dict[str, Any
             f"y_pred has shape {outputs.shape}, and is neither probabilities nor points. Pass "
             'logits=True, or say what it holds, as in scores=["cqr"] or scores=["scaled_ad"].'
         )
-    kind = "probabilities" if declared or is_classes else "points"
-    return [name for name in list_scores() if takes(name) == kind]
+    kinds = ["probabilities" if declared or is_classes else "points"]
+    kinds += ["logits"] * bool(options.get("logits"))
+    return [name for name in list_scores() if takes(name) in kinds]

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import user_scores  # noqa: F401  (registers scores, so that every suite covers a user's too)
-from conformal.scores import registry
+from conformal.scores import _registry as registry
 
 settings.register_profile(
     "seeded",
@@ -18,10 +18,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _restore_registry():
-    before = dict(registry._scores)
+    before = dict(registry._users)
     yield
-    registry._scores.clear()
-    registry._scores.update(before)
+    registry._users.clear()
+    registry._users.update(before)
 
 
 @pytest.fixture

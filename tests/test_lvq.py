@@ -95,7 +95,7 @@ def test_a_hook_that_is_not_the_models_metric_warns(fitted):
 
 
 def test_distances_in_blocks_on_both_back_ends(rng, monkeypatch):
-    monkeypatch.setattr("conformal.core.backend.BLOCK_BYTES", 64)
+    monkeypatch.setattr("conformal._arrays.BLOCK_BYTES", 64)
     X, prototypes = rng.integers(256, size=(40, 8), dtype=np.uint8), rng.integers(256, size=(6, 8))
     model = PrototypeClassifier(prototypes.astype(np.uint8), LABELS)
     expected = ((X[:, None] - prototypes) ** 2).sum(axis=2)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from conformal import ClassificationScore, register_score
+from conformal.scores import Band, BandScore, RankedScore
 
 
 @register_score("user_log_loss", task="classification")
@@ -46,3 +47,19 @@ def band(y_pred, y_true):
 @register_score("user_box", task="regression", input="box")
 def box(y_pred, y_true):
     return y_pred - y_true
+
+
+@register_score("user_aps")
+class PenalisedAPS(RankedScore):
+    @property
+    def randomized(self):
+        return True
+
+    def score_standing(self, standing, u):
+        return 100 * (standing.mass + u * standing.p) + standing.rank
+
+
+@register_score("user_root_scaled")
+class RootScaled(BandScore):
+    def predicted_band(self, y_pred):
+        return Band(y_pred, y_pred, abs(y_pred) ** 0.5)

@@ -1,11 +1,11 @@
 """Calibrators: each turns the scores of labelled rows into thresholds."""
 
-from conformal.calibrators.cqr import CQRCalibrator
-from conformal.calibrators.cross import CrossCalibrator
-from conformal.calibrators.online import OnlineCalibrator
-from conformal.calibrators.reject import Rejector
-from conformal.calibrators.risk import RiskCalibrator
-from conformal.calibrators.split import Calibrator
+from conformal.calibrators._cqr import CQRCalibrator
+from conformal.calibrators._cross import CrossCalibrator
+from conformal.calibrators._online import OnlineCalibrator
+from conformal.calibrators._reject import Rejector
+from conformal.calibrators._risk import RiskCalibrator
+from conformal.calibrators._split import Calibrator
 
 __all__ = [
     "CQRCalibrator",

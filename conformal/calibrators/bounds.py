@@ -1,51 +1,19 @@
 """Chooses a setting whose expected loss is bounded, from a table of losses."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import model_validator
 
-from conformal.core.arrays import as_array, as_numbers
-from conformal.core.backend import Array, ArrayLike, read_only
-from conformal.core.checks import NOT_FINITE, Rule, enforce
-from conformal.core.errors import names_misspelt_keywords, warn
-from conformal.core.options import Level, Options, as_fraction
+from conformal._arrays import read_only
+from conformal._errors import names_misspelt_keywords, warn
+from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
+from conformal._inputs.containers import as_array, as_numbers
+from conformal._stats.multiple_tests import holm
+from conformal._stats.risk import SLACK, RiskBound
+from conformal._typing import ArrayLike, BoolArray, FloatArray
 
 __all__ = ["RiskControl", "control_risk"]
-
-# A sum of losses such as thirds is off in its last bits.
-_SLACK = 1e-12
-_DEFAULT_DELTA = 0.1
-
-
-class RiskBound(Options):
-    """What is promised of a loss in [0, 1]."""
-
-    alpha: Level = 0.1
-    method: Literal["crc", "rcps", "ltt"] = "crc"
-    delta: Level | None = None
-
-    @model_validator(mode="after")
-    def _delta_applies(self) -> Self:
-        if self.method == "crc" and self.delta is not None:
-            raise ValueError('delta does not apply to method="crc". Pass method="rcps" with it.')
-        return self
-
-    def certifies(self, total_loss: Array, n: int) -> Array:
-        """Test each summed loss of n rows by itself."""
-        if self.method == "crc":
-            return total_loss + 1 <= float(as_fraction(self.alpha) * (n + 1)) * (1 + _SLACK)
-        return self.p_values(total_loss, n) <= (self.delta or _DEFAULT_DELTA)
-
-    def p_values(self, total_loss: Array, n: int) -> Array:
-        """Hoeffding-Bentkus p-values for "the risk is above alpha" (Bates et al., 2021)."""
-        from scipy.special import bdtr, rel_entr
-
-        risk = np.minimum(total_loss / n, self.alpha)
-        hoeffding = np.exp(-n * (rel_entr(risk, self.alpha) + rel_entr(1 - risk, 1 - self.alpha)))
-        bentkus = np.e * bdtr(np.ceil(total_loss * (1 - _SLACK)), n, self.alpha)
-        return np.minimum(hoeffding, bentkus)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +29,8 @@ class RiskControl:
 
     index: int | None
     value: Any
-    certified: Array
-    risks: Array
+    certified: BoolArray
+    risks: FloatArray
 
 
 @names_misspelt_keywords
@@ -87,6 +55,9 @@ def control_risk(
             does so for columns in any order, with Holm's correction (Angelopoulos et al., 2021).
         delta: For "rcps" and "ltt"; 0.1 by default.
 
+    Returns:
+        The first certified setting, and which others are certified.
+
     >>> losses = [[1, 0, 0]] * 9 + [[1, 1, 0]] * 10
     >>> control_risk(losses, alpha=0.1, settings=[0.9, 0.5, 0.1]).value
     0.1
@@ -102,14 +73,9 @@ def control_risk(
     enforce([NOT_FINITE, _UNBOUNDED, *[_RISING] * (method == "crc")], table, "losses")
     totals = table.sum(axis=0)
     if method == "ltt":
-        p_values = bound.p_values(totals, n)
-        order = np.argsort(p_values, kind="stable")
-        passed = p_values[order] <= (bound.delta or _DEFAULT_DELTA) / np.arange(width, 0, -1)
+        certified = holm(bound.p_values(totals, n), bound.error_chance)
     else:
-        order = np.arange(width)[::-1]
-        passed = bound.certifies(totals[order], n)
-    certified = np.empty(width, bool)
-    certified[order] = np.logical_and.accumulate(passed)
+        certified = np.logical_and.accumulate(bound.certifies(totals[::-1], n))[::-1]
     index = int(certified.argmax()) if certified.any() else None
     if index is None:
         warn(
@@ -120,13 +86,13 @@ def control_risk(
     return RiskControl(index, value, read_only(certified), read_only(totals / n))
 
 
-_UNBOUNDED = Rule(
+_UNBOUNDED = InputRule(
     lambda block: (block < 0) | (block > 1),
     "values outside [0, 1]",
     "Divide the losses, and alpha, by the largest loss that is possible.",
 )
-_RISING = Rule(
-    lambda block: block[:, 1:] > block[:, :-1] + _SLACK,
+_RISING = InputRule(
+    lambda block: block[:, 1:] > block[:, :-1] + SLACK,
     "a loss that rises along the columns",
     'Order the columns from boldest to safest, or pass method="ltt".',
 )

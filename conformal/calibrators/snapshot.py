@@ -1,19 +1,32 @@
 """A fitted calibrator as a JAX pytree."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Generic, Self, cast
 
-from conformal.calibrators.lookup import predict_rows
-from conformal.core.backend import Array, ArrayLike, jax_numpy, register_pytree
-from conformal.core.labels import Labels
-from conformal.core.precision import coarsest, jax_precision
-from conformal.scores.scorer import Scorer
+from conformal._backends import Backend, backend_named, register_pytree
+from conformal._format import release_0_1
+from conformal._format.header import (
+    VERSION,
+    SchemaRecord,
+    from_items,
+    plain,
+    require_known_version,
+    to_items,
+)
+from conformal._inputs.labels import Labels
+from conformal._kernels.rounding import coarsest
+from conformal._results.base import Basis
+from conformal._tasks.spec import ScoreSpec
+from conformal._tasks.task import Task
+from conformal._tasks.thresholds import Table
+from conformal._typing import ArrayLike, FloatArray
+from conformal.calibrators._scoring import ResultType
 
 __all__ = ["Snapshot"]
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot:
+class Snapshot(Generic[ResultType]):
     """What `Calibrator.to_jax` returns. A refit changes only its leaves, so nothing recompiles.
 
     Attributes:
@@ -22,47 +35,75 @@ class Snapshot:
         alpha: The miscoverage level, which is static.
     """
 
-    thresholds: Array
+    thresholds: FloatArray
     n_calibration: int
     alpha: float
-    _scorer: Scorer[Any]
+    _task: Task[Any]
     _groups: Labels | None
 
     def predict(
         self, y_pred: ArrayLike, *, groups: ArrayLike | None = None, ids: ArrayLike | None = None
-    ) -> Any:
-        """Return sets, intervals or boxes. Works under `jit` and `vmap`."""
-        fitted = self._scorer, self.thresholds, self._groups, self.alpha, self.n_calibration
-        return predict_rows(*fitted, y_pred, groups, ids)
+    ) -> ResultType:
+        """Predict for new rows. Works under `jit` and `vmap`.
+
+        Args:
+            y_pred: The model's outputs, in the same form as at `fit`.
+            groups: One for each row, if `fit` had them.
+            ids: Likewise.
+
+        Returns:
+            `PredictionSets`, `Intervals` or `Boxes`, as the score decides.
+        """
+        table = Table(self.thresholds, self._groups, Basis(self.alpha, self.n_calibration))
+        result = self._task.answer(y_pred, table, beside=self.thresholds, groups=groups, ids=ids)
+        return cast(ResultType, result)
 
     def __repr__(self) -> str:
-        return f"Snapshot(score={self._scorer.score!r}, alpha={self.alpha})"
+        return f"Snapshot(score={self._task.score!r}, alpha={self.alpha})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": VERSION,
+            "thresholds": self.thresholds,
+            "n_calibration": self.n_calibration,
+            "alpha": self.alpha,
+            "groups": to_items(self._groups),
+            "score": self._task.score,
+            "options": dict(self._task.options),
+            "data": plain(SchemaRecord.of(self._task.schema)),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        _register()
+        state = state if "version" in state else release_0_1.snapshot_state(state)
+        require_known_version(state["version"], "This pickle")
+        spec = ScoreSpec.of(state["score"], **state["options"])
+        vars(self).update(
+            {name: state[name] for name in ("thresholds", "n_calibration", "alpha")},
+            _task=spec.bind(SchemaRecord(**state["data"]).restore()),
+            _groups=from_items(state["groups"]),
+        )
+        _load_jax()
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        return (self.thresholds, self.n_calibration), (self.alpha, self._scorer, self._groups)
+        return (self.thresholds, self.n_calibration), (self.alpha, self._task, self._groups)
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], leaves: tuple[Any, ...]) -> Self:
         return cls(*leaves, *static)
 
 
-def take_snapshot(
-    scorer: Scorer[Any], table: Array, groups: Labels | None, alpha: float, n: int
-) -> Snapshot:
-    _register()
-    schema = scorer.schema
-    if schema.jax_precision is None:
-        scorer.warn_if_too_coarse(jax_precision())
+def take_snapshot(task: Task[Any], table: Table) -> Snapshot[Any]:
+    jax, schema = _load_jax(), task.schema
+    if schema.backend_precision is None:
+        task.warn_if_too_coarse(jax.precision)
     # The thresholds are now rounded, so every prediction must allow for that.
-    precision = coarsest(jax_precision(), schema.jax_precision or "float64")
-    scorer = replace(scorer, schema=replace(schema, jax_precision=precision))
-    return Snapshot(jax_numpy().asarray(table), n, alpha, scorer, groups)
+    precision = coarsest(jax.precision or "float64", schema.backend_precision or "float64")
+    task = replace(task, schema=replace(schema, backend_precision=precision))
+    basis: Any = table.basis
+    return Snapshot(jax.asarray(table.values), basis.n_calibration, basis.alpha, task, table.groups)
 
 
-def _register() -> None:
-    jax_numpy()
+def _load_jax() -> Backend:
+    jax = backend_named("jax")
     register_pytree(Snapshot)
+    return jax

@@ -1,11 +1,14 @@
 """scikit-learn estimators that fit a model and calibrate it in one call."""
 
-from conformal.core.errors import needs_extra
+from conformal._errors import needs_extra
+from conformal._exports import publish
 
 with needs_extra("sklearn"):
     import sklearn  # noqa: F401
 
-from conformal.sklearn.classifier import ConformalClassifier
-from conformal.sklearn.regressor import ConformalRegressor
+from conformal.sklearn._classifier import ConformalClassifier
+from conformal.sklearn._regressor import ConformalRegressor
 
 __all__ = ["ConformalClassifier", "ConformalRegressor"]
+
+publish(globals())

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from conformal import Calibrator, ConformalWarning, conformal_quantile, get_score, register_score
-from conformal.core import noise
+from conformal._kernels import noise
 from conformal.scores import lvq_margin
 from conformal.training import size_loss, soft_quantile
 from problems import BUILT_IN, CLASSIFICATION, arrays, assert_same, problem, softmax
@@ -104,7 +104,7 @@ def test_noise_has_the_same_bits(rng):
     ids = rng.integers(-(2**31), 2**31, 50)
 
     def draws(rows, ids):
-        return noise.uniform(noise.hash_rows(rows), 3), noise.uniform(noise.hash_ids(ids, 50), 3)
+        return noise.uniform(noise.hash_rows(rows), 3), noise.uniform(noise.hash_ids(ids), 3)
 
     np.testing.assert_array_equal(jax.jit(draws)(rows, ids), draws(rows, ids))
 
@@ -187,7 +187,7 @@ def test_64_bit_sets(rng):
 def test_the_path_that_accelerators_take(name, rng, monkeypatch):
     y_pred, y = problem(name, rng, 60)
     expected = Calibrator(name).fit(y_pred, y).predict(y_pred)
-    monkeypatch.setattr("conformal.core.backend._HOST_PLATFORM", "none")
+    monkeypatch.setattr("conformal._backends.jax._HOST_PLATFORM", "none")
     calibrator = Calibrator(name).fit(jnp.asarray(y_pred), jnp.asarray(y))
     assert_close(calibrator.predict(jnp.asarray(y_pred)), expected)
     with pytest.raises(ValueError, match="first: 2"):

@@ -186,7 +186,7 @@ def test_copies_and_reused_buffers_are_independent(rng):
 def test_blocks_do_not_show(rng, monkeypatch):
     probs, y = problem("raps", rng, 300, classes=100)
     whole = Calibrator("raps").fit(probs, y).predict(probs)
-    monkeypatch.setattr("conformal.core.backend.BLOCK_BYTES", 7 * 800)
+    monkeypatch.setattr("conformal._arrays.BLOCK_BYTES", 7 * 800)
     assert_same(Calibrator("raps").fit(probs, y).predict(probs), whole)
     probs[[250, 299], 0] = np.nan
     with pytest.raises(ValueError, match=r"2 of 300 rows \(first: 250, 299\)"):

@@ -27,7 +27,7 @@ def in_small_blocks(monkeypatch):
 
     def run(work):
         whole = work()
-        monkeypatch.setattr("conformal.core.backend.BLOCK_BYTES", 7 * 40)
+        monkeypatch.setattr("conformal._arrays.BLOCK_BYTES", 7 * 40)
         return whole, work()
 
     return run

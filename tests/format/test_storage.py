@@ -29,7 +29,8 @@ def path(tmp_path, rng):
 def rewrite(path, arrays=None, **changes):
     with np.load(path) as file:
         members = dict(file)
-    header = json.loads(members["header"].tobytes()) | changes
+    header = json.loads(members["header"].tobytes())
+    header |= changes | {"scoring": header["scoring"] | changes.get("scoring", {})}
     members["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez(path, **members | (arrays or {}))
 
@@ -129,11 +130,17 @@ def test_foreign_files(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "newer format version 2"),
+        ({"version": 3}, "newer format version 3"),
+        ({"version": 0}, "unknown format version"),
+        ({"surprise": 1}, "damaged"),
+        ({"arrays": {"weights": np.ones(30)}}, "should hold the arrays"),
         ({"format": "other"}, "foreign"),
         ({"calibrator": "Future"}, "Upgrade"),
-        ({"score": {"name": "os.system", "options": {}}}, "not registered"),
-        ({"schema": {}}, "damaged"),
+        (
+            {"scoring": {"score": {"name": "os.system", "options": {}, "built_in": False}}},
+            "not reg",
+        ),
+        ({"scoring": {"data": {}}}, "damaged"),
         ({"arrays": {"scores": np.array([print], object)}}, "not numbers"),
         ({"arrays": {"scores": np.array([np.nan])}}, "does not match"),
         ({"arrays": {"scores": np.zeros((30, 2))}}, "does not match"),

@@ -8,7 +8,7 @@ import pytest
 
 import oracle
 from conformal import Calibrator, ConformalWarning, conformal_quantile
-from conformal.core.quantile import kth_smallest
+from conformal._stats.search import kth_smallest
 
 
 @pytest.mark.parametrize("alpha", [0.01, 0.05, 0.1, 0.18, 0.2, 0.3, 0.7, 0.9])

@@ -1,0 +1,73 @@
+"""Small operations on the arrays of any back end."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from conformal._backends import backend_of
+from conformal._typing import Array
+
+# Small enough to stay in cache between passes, and large enough to hide Python's overhead.
+BLOCK_BYTES = 1 << 21
+
+
+def namespace(*arrays: object) -> Any:
+    """Return the array API namespace of the first array that is not NumPy's."""
+    return backend_of(*arrays).xp
+
+
+def to_numpy(values: Array) -> Array:
+    return backend_of(values).to_numpy(values)
+
+
+def widest(values: Array) -> Array:
+    """Return the values in the widest float type of their back end."""
+    return backend_of(values).asarray(values, float)
+
+
+def pick(matrix: Array, columns: Array) -> Array:
+    """Return one entry of each row."""
+    return backend_of(matrix).pick(matrix, columns)
+
+
+def positive_part(values: Array) -> Array:
+    backend = backend_of(values)
+    return backend.xp.maximum(values, backend.asarray(0))
+
+
+def any_known(flags: Array) -> bool:
+    """Whether a flag is set. Under a trace none is known to be, so no check can raise."""
+    return not backend_of(flags).is_traced(flags) and bool(flags.any())
+
+
+def any_in_row(flags: Array) -> Array:
+    return flags if flags.ndim == 1 else as_columns(flags).any(axis=1)
+
+
+def where_rows(keep: Array, values: Array, filler: float) -> Array:
+    """Replace the whole of each row that is not to be kept."""
+    return namespace(values).where(keep.reshape(-1, *[1] * (values.ndim - 1)), values, filler)
+
+
+def as_columns(values: Array) -> Array:
+    """Return (n,) as (n, 1), and any other shape with its trailing axes joined."""
+    return values.reshape(values.shape[0], math.prod(values.shape[1:]))
+
+
+def squeeze_column(values: Array) -> Array:
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def read_only(values: Array) -> Array:
+    """Return a view that cannot be written through. JAX arrays are immutable already."""
+    if isinstance(values, np.ndarray):
+        values = values.view()
+        values.setflags(write=False)
+    return values
+
+
+def row_blocks(n_rows: int, row_bytes: int) -> Iterator[slice]:
+    step = max(1, BLOCK_BYTES // max(1, row_bytes))
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))

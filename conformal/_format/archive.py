@@ -1,0 +1,97 @@
+"""The saved file: an .npz of plain arrays and one JSON header."""
+
+import json
+import math
+import os
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conformal._arrays import BLOCK_BYTES
+from conformal._format import values
+from conformal._format.header import FORMAT, Header, plain, require_known_version
+from conformal._format.migrations import upgrade
+from conformal._typing import Array, FilePath
+
+MAX_HEADER_BYTES = 64 * 2**20
+
+
+def write(path: FilePath, header: Header, arrays: dict[str, Any]) -> None:
+    """Write beside the target and rename, so that a crash never leaves half a file."""
+    text = json.dumps(values.encode(plain(header))).encode()
+    if len(text) > MAX_HEADER_BYTES:
+        raise ValueError("The labels and options take over 64 MB. Use shorter labels.")
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: create the folder {target.parent} first.")
+    scratch = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with scratch.open("xb") as file:
+            np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def read(path: FilePath) -> tuple[Header, dict[str, Array]]:
+    """Return a file of any version in today's. No size that it declares is taken on trust."""
+    with open(path, "rb") as file:
+        start, size = file.read(4), os.fstat(file.fileno()).st_size
+        foreign = ValueError(f"{path} is a foreign file, not a calibrator written by save().")
+        if not b"PK\x03\x04".startswith(start):
+            raise foreign
+        with reporting_damage(path):
+            archive = zipfile.ZipFile(file)
+            members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+        if "header" not in members:
+            raise foreign
+        if members["header"].file_size > MAX_HEADER_BYTES + 128:
+            raise ValueError(f"{path} has a header of over 64 MB, which save() never writes.")
+        with reporting_damage(path):
+            if sum(info.file_size for info in members.values()) > size:
+                raise ValueError("it declares more data than it holds; was it recompressed?")
+            header = json.loads(_read_array(archive, members.pop("header")).tobytes())
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise foreign
+        require_known_version(header.get("version"), path)
+        with reporting_damage(path):
+            arrays = {name: _read_array(archive, info) for name, info in members.items()}
+            return upgrade(values.decode(header), arrays)
+
+
+@contextmanager
+def reporting_damage(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise
+    except Exception as error:  # zip, JSON and NumPy each have their own ways to fail
+        raise ValueError(
+            f"{path} is cut short or damaged ({type(error).__name__}: {error}). "
+            "Copy or save it again."
+        ) from error
+
+
+def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
+    with archive.open(info) as member:
+        if np.lib.format.read_magic(member) != (1, 0):
+            raise ValueError(f"{info.filename} is not a version 1.0 .npy array")
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.kind not in "biuf":
+            raise ValueError(f"{info.filename} holds {dtype}, not numbers")
+        if math.prod(shape) * dtype.itemsize != info.file_size - member.tell():
+            raise ValueError(f"{info.filename} declares a size that the file does not back")
+        data = bytearray()
+        while chunk := member.read(BLOCK_BYTES):
+            data += chunk
+    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")

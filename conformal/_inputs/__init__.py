@@ -1,0 +1,1 @@
+"""Turns containers, frames and labels into a checked batch."""

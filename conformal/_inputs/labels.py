@@ -1,0 +1,248 @@
+"""Maps class and group labels of any type to positions, and back."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from conformal._arrays import any_in_row, any_known, namespace, read_only, to_numpy
+from conformal._backends import backend_of, is_traced
+from conformal._errors import describe_rows, preview
+from conformal._inputs.containers import as_array, as_column, column_names, is_missing
+from conformal._inputs.names import match_names
+from conformal._typing import Array, ArrayLike
+
+
+class Labels:
+    """Distinct labels in a fixed order. Hashable, so that JAX can treat it as static."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = read_only(array)
+        self.items: tuple[Any, ...] = tuple(array.tolist())
+
+    @classmethod
+    def of(cls, items: Iterable[Any]) -> "Labels":
+        return cls(label_array(items))
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        return {label: position for position, label in enumerate(self.items)}
+
+    @cached_property
+    def are_positions(self) -> bool:
+        return self.items == tuple(range(len(self)))
+
+    def find(self, labels: Array) -> Array:
+        """Return the position of each label, or -1 for an unknown one."""
+        backend = backend_of(labels)
+        xp = backend.xp
+        if self.are_positions and backend.is_integer(labels):
+            if backend.is_numpy and (
+                not labels.size or 0 <= labels.min() <= labels.max() < len(self)
+            ):
+                return labels.astype(np.intp, copy=False)
+            labels = backend.asarray(labels, int)
+            return xp.where((labels >= 0) & (labels < len(self)), labels, -1)
+        if backend.is_numpy:
+            distinct, codes = factorize(labels)
+            return self.positions_of(distinct)[codes]
+        if not backend.holds(self.array):
+            raise TypeError(
+                f"Traced labels cannot tell {preview(self.items)} apart. Use small integers, or "
+                "pass the labels as a NumPy array that is not an argument of the jitted function."
+            )
+        order = np.argsort(self.array)
+        ordered = backend.asarray(self.array[order])
+        at = xp.minimum(xp.searchsorted(ordered, labels), len(self) - 1)
+        return xp.where(ordered[at] == labels, backend.asarray(order)[at], -1)
+
+    def positions_of(self, others: "Labels") -> Array:
+        """Return the position of each of some distinct labels, or -1 for an unknown one."""
+        return np.array([self.positions.get(label, -1) for label in others.items], np.intp)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Labels) and self.items == other.items
+
+    def __hash__(self) -> int:
+        return hash(self.items)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Labels, (self.array,)
+
+
+class Coded:
+    """A label for each row, as a position among the distinct labels.
+
+    Traced labels cannot be looked at. Their `labels` are None, and `codes` holds them as they came.
+    """
+
+    def __init__(self, labels: Labels | None, codes: Array) -> None:
+        self.labels, self.codes = labels, codes
+
+    @classmethod
+    def of(cls, values: Array) -> "Coded":
+        return cls(None, values) if is_traced(values) else cls(*factorize(values))
+
+    @classmethod
+    def join(cls, parts: Sequence["Coded"]) -> "Coded":
+        seen = (label for part in parts for label in part.distinct.items)
+        labels = factorize(label_array(dict.fromkeys(seen)))[0]
+        return cls(labels, np.concatenate([part.among(labels).codes for part in parts]))
+
+    @property
+    def distinct(self) -> Labels:
+        if self.labels is None:
+            raise TypeError("These labels cannot be traced. Call this outside jit, vmap and grad.")
+        return self.labels
+
+    def among(self, known: Labels) -> "Coded":
+        """Return the rows' positions among other labels, with -1 for an unknown one."""
+        if self.labels is None:
+            return Coded(known, known.find(self.codes))
+        return Coded(known, known.positions_of(self.labels)[self.codes])
+
+    def __getitem__(self, rows: Any) -> "Coded":
+        return Coded(self.labels, self.codes[rows])
+
+
+def refuse_unknown(
+    name: str, labels: Array, unknown: Array, known: Labels, known_as: str, advice: str
+) -> NoReturn:
+    """Raise for the flagged rows, whose labels are not among the known ones."""
+    strangers = factorize(labels[unknown])[0].items
+    raise ValueError(
+        f"{name} has {preview(strangers, 3)} in {describe_rows(unknown)}, which is not "
+        f"among the {known_as}: {preview(known.items)}. {advice}"
+    )
+
+
+def label_array(items: Iterable[Any]) -> Array:
+    """Return labels in a typed array if they share a type, and as objects otherwise."""
+    plain = [_plain(item) for item in items]
+    types = {type(item) for item in plain}
+    if len(types) == 1 and types <= {bool, int, float, str}:
+        array = np.array(plain)
+        if array.tolist() == plain:
+            return array
+    return np.fromiter(plain, object, len(plain))
+
+
+def factorize(labels: Array) -> tuple[Labels, Array]:
+    """Return the distinct labels, sorted if they can be, and each row's position among them."""
+    if labels.dtype.kind == "i" and labels.size and 0 <= labels.min() <= labels.max() < labels.size:
+        occurs = np.bincount(labels) > 0  # no sort, for labels that are codes already
+        return Labels(np.flatnonzero(occurs)), (occurs.cumsum() - 1)[labels]
+    if labels.dtype != object:
+        distinct, codes = np.unique(labels, return_inverse=True)
+        return Labels.of(distinct), codes
+    items = labels.tolist()
+    seen = list(dict.fromkeys(items))
+    try:
+        ordered = sorted(seen)
+    except TypeError:
+        ordered = seen
+    positions = {label: position for position, label in enumerate(ordered)}
+    return Labels.of(ordered), np.fromiter(map(positions.get, items), np.intp, len(items))
+
+
+def read_labels(value: ArrayLike, name: str, n_rows: int | None = None) -> Array:
+    """Read one label a row. The rows of a 2-D argument become tuples."""
+    labels = as_array(value, name)
+    if not is_traced(labels):
+        labels = to_numpy(labels)
+        _refuse_missing(labels, name)
+        if labels.dtype.kind in "Mm":
+            labels = labels.astype(f"{labels.dtype.kind}8[us]")  # the finest unit that Python has
+        if labels.ndim == 2 and labels.shape[1] > 1:
+            labels = np.fromiter(map(tuple, labels.tolist()), object, len(labels))
+    return as_column(labels, name, n_rows)
+
+
+def read_classes(value: ArrayLike) -> Labels:
+    classes = Labels.of(read_labels(value, "classes"))
+    if len(classes) < 2 or len(classes.positions) < len(classes):
+        raise ValueError(
+            f"classes must name each of two or more columns once, but is {preview(classes.items)}."
+        )
+    return classes
+
+
+def read_true_labels(y_true: ArrayLike, classes: Labels, n_rows: int) -> Array:
+    """Return the column of each true label, given as a label or as a one-hot row."""
+    values = as_array(y_true, "y_true")
+    if values.ndim == 2 and values.shape[1] > 1 and not isinstance(classes.items[0], tuple):
+        return as_column(_from_one_hot(values, column_names(y_true), classes), "y_true", n_rows)
+    labels = read_labels(values, "y_true", n_rows)
+    columns = classes.find(labels)
+    if not any_known(columns < 0):
+        return columns
+    advice = "Pass the label of each column, as in classes=model.classes_."
+    if labels.dtype.kind == "f" and (labels != np.floor(labels)).any():
+        advice = (
+            "These do not look like class labels. Are y_pred and y_true swapped? For real values, "
+            'use a regression score such as "absolute_difference".'
+        )
+    refuse_unknown("y_true", labels, columns < 0, classes, "classes", advice)
+
+
+def with_rejections(labels: Array, accepted: Array, classes: Labels, reject_label: Any) -> Array:
+    """Return the labels, with `reject_label` where they are not accepted."""
+    if reject_label in classes.positions:
+        raise ValueError(
+            f"reject_label={reject_label!r} is also a real class. Choose another, such as None."
+        )
+    filler = label_array([reject_label])
+    kinds = {labels.dtype.kind, filler.dtype.kind}
+    if kinds <= {"i"} or kinds == {"U"} or (labels.dtype.kind == "f" and kinds <= {"i", "f"}):
+        return namespace(labels).where(accepted, labels, filler[0])
+    if labels.dtype.kind == "u":
+        return with_rejections(labels.astype(int), accepted, classes, reject_label)
+    return np.where(accepted, np.asarray(labels).astype(object), filler.astype(object))
+
+
+def _from_one_hot(values: Array, names: tuple[Any, ...] | None, classes: Labels) -> Array:
+    backend = backend_of(values)
+    if backend.is_numpy:
+        _refuse_missing(values, "y_true")
+    columns = np.arange(values.shape[1])
+    if names and names != tuple(columns) and all(name in classes.positions for name in names):
+        columns = np.array([classes.positions[name] for name in names])
+    elif values.shape[1] != len(classes):
+        raise ValueError(
+            f"y_true has shape {values.shape}, but there are {len(classes)} classes. Pass one "
+            "label a row. Are y_pred and y_true swapped?"
+        )
+    elif names and names != tuple(columns) and (order := match_names(names, classes.items)):
+        columns = np.argsort(order)
+    hot = values == 1
+    valid = (hot.sum(axis=1) == 1) & (hot | (values == 0)).all(axis=1)
+    if any_known(~valid):
+        raise ValueError(
+            f"y_true has several columns, but is not one-hot in {describe_rows(~valid)}. Pass "
+            "one label a row. Are y_pred and y_true swapped?"
+        )
+    return backend.xp.where(valid, backend.asarray(columns)[hot.argmax(axis=1)], -1)
+
+
+def _refuse_missing(labels: Array, name: str) -> None:
+    if labels.dtype == object:
+        missing = np.fromiter(map(is_missing, labels.flat), bool, labels.size)
+    elif labels.dtype.kind in "fMm":
+        missing = ~np.isfinite(labels)
+    else:
+        return
+    if missing.any():
+        rows = describe_rows(any_in_row(np.atleast_1d(missing)))
+        raise ValueError(
+            f"{name} has NaN, missing or infinite values in {rows}. Mend or remove those rows."
+        )
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, tuple):
+        return tuple(map(_plain, item))
+    return item.item() if isinstance(item, np.generic) else item

@@ -1,0 +1,1 @@
+"""The hot loops: ranking, noise and rounding."""

@@ -1,0 +1,32 @@
+"""Reads the ends of intervals and boxes, and the true values that they are compared with."""
+
+from conformal._backends import backend_of
+from conformal._inputs.checks import require_finite
+from conformal._inputs.containers import as_delivered, as_numbers
+from conformal._kernels.rounding import round_to
+from conformal._typing import Array, ArrayLike
+
+
+def comparable(y: ArrayLike, *ends: Array) -> tuple[Array, ...]:
+    """Return true values in the shape of the ends, and the ends in the precision of the values."""
+    numbers = as_numbers(y, "y")
+    values, shape = numbers.values, ends[0].shape
+    if values.shape not in (shape, (*shape, 1)):
+        raise ValueError(f"y has shape {values.shape}, but the result has shape {shape}.")
+    values = values.reshape(shape)
+    require_finite(values.reshape(shape or 1), "y")
+    if numbers.precision != "float64":
+        # A value that lay on an end before it was rounded still does.
+        ends = tuple(round_to(end, numbers.precision) for end in ends)
+    backend = backend_of(values, *ends)
+    return tuple(backend.asarray(array, float) for array in (values, *ends))
+
+
+def read_ends(first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
+    ends = as_delivered(first), as_delivered(second)
+    first, second = (backend_of(*ends).asarray(end, float) for end in ends)
+    if first.shape != second.shape or first.ndim not in (1, 2):
+        raise ValueError(
+            f"The ends have shapes {first.shape} and {second.shape}. Give both (n,) or (n, d)."
+        )
+    return first, second

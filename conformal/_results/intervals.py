@@ -1,0 +1,101 @@
+"""Intervals of real values."""
+
+from typing import Any
+
+import numpy as np
+
+from conformal._arrays import as_columns, namespace, to_numpy
+from conformal._results.base import Basis, Measures, Result, fill
+from conformal._results.ends import comparable, read_ends
+from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
+
+
+class Intervals(Result):
+    """A closed interval for each row, or for each of a row's d outputs.
+
+    Args:
+        lower: (n,) or (n, d) lower ends.
+        upper: The upper ends, likewise.
+        alpha: The miscoverage level.
+        n_calibration: The number of calibration rows.
+
+    Attributes:
+        lower: As above. NaN where a traced row failed the input checks.
+        upper: Likewise.
+    """
+
+    __match_args__ = ("lower", "upper")
+    _row_fields = ("lower", "upper")
+
+    lower: FloatArray
+    upper: FloatArray
+
+    def __init__(
+        self,
+        lower: ArrayLike,
+        upper: ArrayLike,
+        *,
+        alpha: float | None = None,
+        n_calibration: int | None = None,
+    ) -> None:
+        lower, upper = read_ends(lower, upper)
+        fill(self, Basis(alpha, n_calibration), lower=lower, upper=upper)
+
+    @property
+    def width(self) -> FloatArray:
+        """The length of each interval: 0 if it is empty."""
+        xp = namespace(self.lower)
+        with np.errstate(invalid="ignore"):
+            width: FloatArray = xp.where(self.is_empty, 0, self.upper - self.lower)
+        return width
+
+    @property
+    def is_empty(self) -> BoolArray:
+        """Whether the ends have crossed, so that no value is inside."""
+        unreachable: BoolArray = (self.lower == np.inf) | (self.upper == -np.inf)
+        return unreachable | (self.lower > self.upper)
+
+    def contains(self, y: ArrayLike) -> BoolArray:
+        """Check the intervals against the truth.
+
+        Args:
+            y: The true values, in the shape of `lower`.
+
+        Returns:
+            Booleans in that shape, true where the interval holds its value.
+        """
+        values, lower, upper = comparable(y, self.lower, self.upper)
+        return (lower <= values) & (values <= upper)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.stack([self.lower, self.upper], axis=-1, dtype=dtype)
+
+    def __conformal_measures__(self) -> Measures[Any]:
+        return _IntervalMeasures(self, self._basis)
+
+    def _columns(self) -> dict[Any, Array]:
+        ends = {"lower": self.lower, "upper": self.upper}
+        if self.lower.ndim == 1:
+            return ends
+        return {f"{end}_{j}": ends[end][:, j] for j in range(self.lower.shape[1]) for end in ends}
+
+    def _describe(self, row: int) -> str:
+        ends = zip(np.ravel(self.lower[row]), np.ravel(self.upper[row]), strict=True)
+        return " x ".join("empty" if a > b else f"[{a:.6g}, {b:.6g}]" for a, b in ends)
+
+
+class _IntervalMeasures(Measures[Intervals]):
+    def covered(self, y_true: ArrayLike) -> Array:
+        inside = as_columns(to_numpy(self.result.contains(y_true)))
+        return inside.all(axis=1, keepdims=True) if self.basis.joint else inside
+
+    def sizes(self) -> Array:
+        return as_columns(to_numpy(self.result.width).astype(float)).mean(axis=1)
+
+    def is_empty(self) -> Array:
+        return as_columns(to_numpy(self.result.is_empty)).any(axis=1)
+
+    def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, float]:
+        y, lower, upper = map(to_numpy, comparable(y_true, self.result.lower, self.result.upper))
+        outside = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+        return {"interval_score": float((to_numpy(self.result.width) + 2 / alpha * outside).mean())}

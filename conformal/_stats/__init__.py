@@ -1,0 +1,1 @@
+"""Pure functions of numbers: ranks, quantiles, bounds and tests."""

@@ -1,0 +1,53 @@
+"""Pools classes whose scores look alike: clustered conformal prediction, Ding et al. (2023)."""
+
+import numpy as np
+
+from conformal._kernels import noise
+from conformal._stats.ranks import Target
+from conformal._stats.sorted_scores import SortedScores
+from conformal._typing import Array
+
+_ROWS_A_CLUSTER = 150
+_QUANTILE_LEVELS = (0.5, 0.4, 0.3, 0.2, 0.1)
+
+
+def cluster_classes(
+    scores: Array, labels: Array, n_classes: int, alpha: float, seed: int
+) -> tuple[Array, Array]:
+    """Return each class's cluster, and the rows that were left unseen for the thresholds.
+
+    Classes with too few rows to describe form the last cluster together.
+    """
+    needed = Target(min(alpha, 0.1)).rows_needed
+    counts = np.bincount(labels, minlength=n_classes)
+    typical = max(counts.min(), needed)
+    n_common = np.count_nonzero(counts >= typical)
+    # The paper's rule: spend a share on clustering that leaves each cluster about 150 rows.
+    share = n_common / (_ROWS_A_CLUSTER / 2 + n_common)
+    spent = noise.uniform(noise.hash_ids(np.arange(len(scores))), seed) < share
+
+    by_class = SortedScores(scores[spent], labels[spent], n_classes)
+    levels = sorted({*_QUANTILE_LEVELS, alpha})
+    profiles = np.stack([by_class.thresholds(Target(level)) for level in levels], axis=1)
+    described = np.isfinite(profiles).all(axis=1)
+    n_clusters = min(max(1, int(share * typical / 2)), int(described.sum()))
+    clusters = np.full(n_classes, n_clusters)
+    if n_clusters:
+        weights = np.sqrt(by_class.sizes[described])
+        clusters[described] = _k_means(profiles[described], weights, n_clusters)
+    return clusters, ~spent
+
+
+def _k_means(points: Array, weights: Array, n_clusters: int) -> Array:
+    """Weighted k-means. SciPy's has no weights, and a saved file needs the same answer always."""
+    by_level = np.argsort(points.mean(axis=1), kind="stable")
+    members = np.empty(len(points), np.intp)
+    members[by_level] = np.arange(len(points)) * n_clusters // len(points)
+    for _ in range(100):
+        used = np.unique(members)
+        centres = [np.average(points[members == c], 0, weights[members == c]) for c in used]
+        nearest = used[np.argmin([((points - c) ** 2).sum(axis=1) for c in centres], axis=0)]
+        if np.array_equal(nearest, members):
+            break
+        members = nearest
+    return members

@@ -1,0 +1,45 @@
+"""Tests of whether the expected value of a bounded loss is at most alpha."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from conformal._options import Level, Options, as_fraction
+from conformal._typing import Array
+
+# A sum of losses such as thirds is off in its last bits.
+SLACK = 1e-12
+
+
+class RiskBound(Options):
+    """What is promised of a loss in [0, 1]."""
+
+    alpha: Level = 0.1
+    method: Literal["crc", "rcps", "ltt"] = "crc"
+    delta: Level | None = None
+
+    @model_validator(mode="after")
+    def _delta_applies(self) -> Self:
+        if self.method == "crc" and self.delta is not None:
+            raise ValueError('delta does not apply to method="crc". Pass method="rcps" with it.')
+        return self
+
+    @property
+    def error_chance(self) -> float:
+        return self.delta or 0.1
+
+    def certifies(self, total_loss: Array, n: int) -> Array:
+        """Test each summed loss of n rows by itself."""
+        if self.method == "crc":
+            return total_loss + 1 <= float(as_fraction(self.alpha) * (n + 1)) * (1 + SLACK)
+        return self.p_values(total_loss, n) <= self.error_chance
+
+    def p_values(self, total_loss: Array, n: int) -> Array:
+        """Hoeffding-Bentkus p-values for "the risk is above alpha" (Bates et al., 2021)."""
+        from scipy.special import bdtr, rel_entr
+
+        risk = np.minimum(total_loss / n, self.alpha)
+        hoeffding = np.exp(-n * (rel_entr(risk, self.alpha) + rel_entr(1 - risk, 1 - self.alpha)))
+        bentkus = np.e * bdtr(np.ceil(total_loss * (1 - SLACK)), n, self.alpha)
+        return np.minimum(hoeffding, bentkus)

@@ -1,0 +1,50 @@
+"""Searching and selecting, for many problems at once or in one long array."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from conformal._arrays import as_columns, row_blocks
+from conformal._typing import Array
+
+
+def first_true(holds: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Bisect many ranges at once for the first integer in [low, high) that holds, or `high`."""
+    low, high = np.broadcast_arrays(low, high)
+    while (searching := low < high).any():
+        middle = (low + high) // 2
+        found = holds(middle)
+        low = np.where(searching & ~found, middle + 1, low)
+        high = np.where(searching & found, middle, high)
+    return low
+
+
+def column_thresholds(scores: Array, k: int) -> Array:
+    """Return the k-th smallest of each column, or infinity where k is beyond the rows."""
+    columns = as_columns(scores).T
+    return np.array([kth_smallest(c, k) if k <= len(c) else np.inf for c in columns], float)
+
+
+def kth_smallest(values: Array, k: int) -> Array:
+    """Select without copying a long array: a sample brackets the answer, one pass finds it."""
+    n = len(values)
+    if n > 1 << 17:
+        sample = np.sort(values[:: int(n ** (1 / 3)) // 2])
+        centre, margin = (k - 1) * len(sample) // n, 3 * math.isqrt(len(sample))
+        low = sample[centre - margin] if centre >= margin else -np.inf
+        high = sample[centre + margin] if centre + margin < len(sample) else np.inf
+        below = up_to_low = up_to_high = np.intp(0)
+        between = []
+        for rows in row_blocks(n, values.itemsize):
+            block = values[rows]
+            above_low = block > low
+            below += np.count_nonzero(block < low)
+            up_to_low += len(block) - np.count_nonzero(above_low)
+            up_to_high += np.count_nonzero(block <= high)
+            between.append(block[above_low & (block < high)])
+        if below < k <= up_to_high:
+            values, k = np.concatenate(between), k - int(up_to_low)
+            if not 1 <= k <= len(values):
+                return low if k < 1 else high
+    return np.partition(values, k - 1)[k - 1]

@@ -1,0 +1,1 @@
+"""How a score becomes sets, intervals or boxes."""

@@ -1,0 +1,250 @@
+"""Scores real values, and turns thresholds into intervals or boxes.
+
+Two tails, four box sides and d outputs are one mechanism: a row has one score, and one threshold,
+for each output of each tail. Lower tails come first.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conformal._arrays import (
+    any_in_row,
+    as_columns,
+    namespace,
+    read_only,
+    to_numpy,
+    where_rows,
+    widest,
+)
+from conformal._backends import backend_of
+from conformal._inputs import checks
+from conformal._inputs.batch import Batch, Block, Output
+from conformal._inputs.containers import Numbers
+from conformal._inputs.schema import Schema
+from conformal._results.base import Basis, assemble
+from conformal._results.boxes import Boxes
+from conformal._results.ends import comparable
+from conformal._results.intervals import Intervals
+from conformal._tasks import probing
+from conformal._tasks.hooks import IntervalHooks
+from conformal._tasks.inversion import Curve
+from conformal._tasks.task import PValues, Task, refuse_nan, require_result, returned_scores
+from conformal._tasks.thresholds import Thresholds
+from conformal._typing import Array, ArrayLike
+
+
+class IntervalTask(Task[IntervalHooks]):
+    @cached_property
+    def tails(self) -> tuple[int, ...]:
+        """The direction of each tail that has its own threshold; none if they share one."""
+        if self.options.side != "both":
+            return (+1,) if self.options.side == "upper" else (-1,)
+        return (-1, +1) if self.score.has_separate_tails else ()
+
+    @property
+    def n_outputs(self) -> int:
+        return math.prod(self.schema.target_shape)
+
+    @property
+    def n_components(self) -> int:
+        return self.n_outputs * max(1, len(self.tails))
+
+    @property
+    def shares(self) -> int:
+        return len(self.claims[0])
+
+    @cached_property
+    def claims(self) -> list[list[int]]:
+        """The components that must hold together for each value that `contains` returns."""
+        if self.score.input == "box":
+            components = [[0], [1], [6], [7]]  # the outer box; the inner one has the rest
+        else:
+            outputs = range(self.n_outputs)
+            components = [list(range(j, self.n_components, self.n_outputs)) for j in outputs]
+        return [[c for claim in components for c in claim]] if self.options.joint else components
+
+    def score_truth(self, batch: Batch) -> Array:
+        return self._apply(self.components, batch, self.scores_shape(0)[1:])
+
+    def plain_scores(self, batch: Batch) -> Array:
+        """Return the score's own values, not split into tails."""
+        return self._apply(self._score, batch, self.schema.target_shape)
+
+    def predict(self, batch: Batch, thresholds: Thresholds) -> Intervals | Boxes:
+        batch, output = thresholds.admit(batch), Output(self.schema.target_shape)
+        ends = batch.collect(lambda block: self.ends(block, thresholds.of(block)), output, output)
+        return self.wrap(batch, ends, thresholds.basis)
+
+    def wrap(self, batch: Batch, ends: Sequence[Array], basis: Basis) -> Intervals | Boxes:
+        """Return the result for (lower, upper) ends. Under a trace, bad rows are marked."""
+        if not self.score.score_tags.verified:
+            refuse_nan(self.score, any_in_row(ends[0] != ends[0]))
+        if batch.origin.precision and self.schema.backend_precision is None:
+            self.warn_if_too_coarse(batch.origin.precision)
+        ends = [batch.deliver(end) for end in ends]
+        if batch.traced:
+            valid = batch.valid_rows()
+            ends = [where_rows(valid, end, np.nan) for end in ends]
+        first, second = (end[0] for end in ends) if batch.lone_row else ends
+        basis = basis._replace(joint=self.options.joint)
+        if self.score.input == "box":
+            outer, inner = _swap_bottom_right(first, second)
+            return assemble(Boxes, basis, outer=outer, inner=inner)
+        return assemble(Intervals, basis, lower=first, upper=second)
+
+    def p_values(self, batch: Batch, p_of: PValues) -> Array:
+        if batch.y_true is None:
+            raise ValueError("A regression score has a p-value for each real y. Pass y_true.")
+        columns = np.arange(self.n_components)[None]
+
+        def of_block(block: Block, y: Array) -> Array:
+            nearby = [y] if block.rounding is None else [y, *self._widen(block, y, y)]
+            scores = np.fmin.reduce([self.components(block, value) for value in nearby])
+            p = np.where(np.isnan(scores), np.nan, p_of(block, scores, columns, None))
+            return np.stack([p[:, claim].min(axis=1) for claim in self.claims], axis=1)
+
+        n_claims = len(self.claims)
+        return self._apply(of_block, batch, (n_claims,) if n_claims > 1 else ())
+
+    def misses(self, issued: Any, y_true: ArrayLike, n_rows: int) -> Array:
+        if self.score.input == "box":
+            require_result(issued, Boxes, n_rows)
+            ends = _swap_bottom_right(issued.outer, issued.inner)
+        else:
+            require_result(issued, Intervals, n_rows)
+            ends = issued.lower, issued.upper
+        y, lower, upper = (as_columns(to_numpy(a)) for a in comparable(y_true, *ends))
+        missed = {-1: ~(lower <= y), +1: ~(y <= upper)}
+        return np.hstack([missed[tail] for tail in self.tails] or [missed[-1] | missed[+1]])
+
+    def components(self, block: Block, y_true: Array) -> Array:
+        """Return the (rows, components) scores of a block's true values."""
+        if not self.tails:
+            return as_columns(self._score(block, y_true))
+        if not self.score.score_tags.verified:
+            self._score(block, y_true)  # checks the shape that it returns
+        both = self.score.score_tails(_points(block), read_only(y_true), block.u)
+        lower, upper = both or self.curve(block).tails(y_true)
+        chosen = [as_columns(upper if sign > 0 else lower) for sign in self.tails]
+        return namespace(lower).concat(chosen, axis=1)
+
+    def ends(self, block: Block, threshold: Array) -> tuple[Array, Array]:
+        """Return a block's lower and upper ends, for (1 or rows, components) thresholds."""
+        y_pred, u, width = _points(block), block.u, self.n_outputs
+        threshold = backend_of(y_pred).asarray(threshold, float)
+        limits = [
+            threshold[:, start : start + width].reshape(-1, *self.schema.target_shape)
+            for start in range(0, self.n_components, width)
+        ]
+        if threshold.shape[0] == 1:
+            limits = [limit[0] for limit in limits]  # a user's `interval` then gets a number
+        if not self.tails:
+            lower, upper = (self.score.tail_end(y_pred, limits[0], u, sign) for sign in (-1, +1))
+            if lower is None or upper is None:
+                curve = self.curve(block)
+                lower, upper = curve.ends(limits[0], lambda q: self.score.interval(y_pred, q, u))
+            return self._widen(block, lower, upper)
+        found = {}
+        for sign, limit in zip(self.tails, limits, strict=True):
+            end = self.score.tail_end(y_pred, limit, u, sign)
+            found[sign] = self.curve(block).tail_end(limit, sign) if end is None else end
+        some, full_like = found[self.tails[0]], namespace(*found.values()).full_like
+        lower, upper = (found[s] if s in found else full_like(some, s * np.inf) for s in (-1, +1))
+        return self._widen(block, lower, upper)
+
+    def curve(self, block: Block) -> Curve:
+        """Return a block's score as a function of the true value, to search for its ends."""
+        y_pred = _points(block)
+        return Curve(
+            lambda y: self.score.score(y_pred, y, block.u),
+            y_pred,
+            (y_pred.shape[0], *self.schema.target_shape),
+            centred=self.score.input == "box",
+        )
+
+    def _widen(self, block: Block, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """Rounding acts on the values, not on the score, so that is where the allowance goes."""
+        if block.rounding is None:
+            return lower, upper
+        xp = namespace(lower)
+        error, size = block.rounding.total, xp.abs(_points(block))
+        if self.score.input != "points":
+            size = xp.max(as_columns(size), axis=1).reshape(-1, *[1] * (lower.ndim - 1))
+        return (
+            lower * (1 - error * xp.sign(lower)) - error * size,
+            upper * (1 + error * xp.sign(upper)) + error * size,
+        )
+
+    def _apply(
+        self, function: Callable[[Block, Array], Array], batch: Batch, row_shape: tuple[int, ...]
+    ) -> Array:
+        xp = batch.backend.xp
+
+        def scores_of(block: Block) -> list[Array]:
+            values = widest(block.y_true)
+            if not batch.traced and not xp.isfinite(values).all():
+                checks.require_finite(batch.y_true, "y_true")
+            return [function(block, values).reshape(values.shape[0], *row_shape)]
+
+        (scores,) = batch.collect(scores_of, Output(row_shape))
+        if batch.traced:
+            valid = batch.valid_rows() & ~any_in_row(~xp.isfinite(batch.y_true))
+            return where_rows(valid, scores, np.nan)
+        if batch.n_rows and xp.isnan(xp.min(scores)):
+            refuse_nan(self.score, any_in_row(xp.isnan(scores)))
+        return scores
+
+    def _score(self, block: Block, y_true: Array) -> Array:
+        scores = self.score.score(_points(block), read_only(y_true), block.u)
+        return returned_scores(self.score, scores, y_true.shape)
+
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array) -> Numbers:
+        return self.schema.read_targets(y_true, y_pred)
+
+    def _preparation(self, values: Array) -> tuple[checks.Checks, None]:
+        return checks.FINITE, None
+
+    def _observe(self, batch: Batch) -> Schema:
+        if not batch.n_rows:
+            return replace(self.schema, target_mass=0.0, error_mass=0.0)
+        rows = probing.sample_rows(batch.n_rows)
+        y, y_pred = (
+            to_numpy(values[rows]).astype(float) for values in (batch.y_true, batch.values)
+        )
+        if y_pred.shape == y.shape:
+            errors = np.abs(y - y_pred)
+        else:
+            errors = np.abs(as_columns(y)[:, :, None] - as_columns(y_pred)[:, None]).min(axis=2)
+        # A model that is exactly right on the sample is judged as if it were off by one.
+        return replace(
+            self.schema,
+            target_precision=batch.true_precision,
+            target_mass=batch.n_rows * float(np.abs(y).mean()),
+            error_mass=batch.n_rows * float(errors.mean() or 1),
+        )
+
+    def _probe(self, batch: Batch, scores: Array) -> str | None:
+        rows = probing.sample_rows(batch.n_rows)
+        with np.errstate(all="ignore"):
+            block, singles = batch.block(rows), [batch.block(row) for row in rows[:, None]]
+            together, *alone = (self._score(b, widest(b.y_true)) for b in (block, *singles))
+            jitter = probing.jitter(self.score, together, np.concatenate(alone))
+            probing.require_intervals(self, block)
+            probing.require_own_values(self, batch.block(probing.telling_rows(scores)))
+        return jitter
+
+
+def _swap_bottom_right(first: Array, second: Array) -> tuple[Array, Array]:
+    """Turn the (lower, upper) ends of box coordinates into (outer, inner) boxes, or back."""
+    backend = backend_of(first)
+    where, top_left = backend.xp.where, backend.arange(4) < 2
+    return where(top_left, first, second), where(top_left, second, first)
+
+
+def _points(block: Block) -> Array:
+    return read_only(widest(block.y_pred))

@@ -1,0 +1,165 @@
+"""Scores class labels, and gathers those at or below a threshold into sets."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conformal._arrays import namespace, pick, read_only, to_numpy
+from conformal._backends import backend_of
+from conformal._inputs import checks
+from conformal._inputs.batch import Batch, Block, Output
+from conformal._inputs.containers import Numbers
+from conformal._inputs.labels import Labels, read_true_labels
+from conformal._kernels.softmax import Softmax
+from conformal._results.base import Basis, assemble
+from conformal._results.sets import PredictionSets
+from conformal._tasks import probing
+from conformal._tasks.hooks import SetHooks, Widener
+from conformal._tasks.task import PValues, Task, refuse_nan, require_result, returned_scores
+from conformal._tasks.thresholds import Thresholds
+from conformal._typing import Array, ArrayLike
+
+
+class SetTask(Task[SetHooks]):
+    @cached_property
+    def classes(self) -> Labels:
+        assert self.schema.classes is not None
+        return self.schema.classes
+
+    @cached_property
+    def kernel(self) -> SetHooks:
+        """The score, reporting on the classes in their fitted order."""
+        return self.score.with_class_order(self.classes.items)
+
+    def score_truth(self, batch: Batch) -> Array:
+        (scores,) = batch.collect(lambda block: [self._score(block, block.y_true)], Output())
+        if batch.traced:
+            valid = batch.valid_rows() & (batch.y_true >= 0)
+            return batch.backend.xp.where(valid, scores, np.nan)
+        refuse_nan(self.score, scores != scores)
+        return scores
+
+    def predict(self, batch: Batch, thresholds: Thresholds) -> PredictionSets:
+        batch = thresholds.admit(batch)
+        mask, is_nan = batch.collect(
+            lambda block: self._sets(block, thresholds.of(block)),
+            Output((len(self.classes),), bool),
+            Output((), bool),
+        )
+        return self.wrap(batch, mask, is_nan, thresholds.basis)
+
+    def wrap(self, batch: Batch, mask: Array, is_nan: Array, basis: Basis) -> PredictionSets:
+        """Return the result. A row with a NaN score is refused, or under a trace marked."""
+        refuse_nan(self.score, is_nan)
+        mask, valid = batch.deliver(mask), batch.deliver(~is_nan)
+        if batch.traced:
+            valid &= batch.valid_rows()
+            mask |= ~valid[:, None]
+        if batch.lone_row:
+            mask, valid = mask[0], valid[0]
+        basis = basis._replace(classes=self.classes)
+        return assemble(PredictionSets, basis, mask=mask, is_valid=valid)
+
+    def p_values(self, batch: Batch, p_of: PValues) -> Array:
+        every = np.arange(len(self.classes))[None]
+
+        def of_block(block: Block) -> tuple[Array, Array]:
+            widen = self.widener(block) if block.rounding else None
+            if block.y_true is None:
+                scores, columns = self.score_all(block), every
+            else:
+                scores, columns = self._score(block, block.y_true)[:, None], block.y_true[:, None]
+            return p_of(block, scores, columns, widen), np.isnan(scores).any(axis=1)
+
+        width = len(self.classes) if batch.y_true is None else 1
+        p, is_nan = batch.collect(of_block, Output((width,)), Output((), bool))
+        refuse_nan(self.score, is_nan)
+        return p if batch.y_true is None else p[:, 0]
+
+    def misses(self, issued: Any, y_true: ArrayLike, n_rows: int) -> Array:
+        require_result(issued, PredictionSets, n_rows)
+        return ~to_numpy(issued.contains(y_true))[:, None]
+
+    def score_all(self, block: Block) -> Array:
+        """Return the (rows, K) scores of every label."""
+        scores = self.kernel.score_all(read_only(block.y_pred), block.u)
+        return returned_scores(self.score, scores, (block.y_pred.shape[0], len(self.classes)))
+
+    def widener(self, block: Block) -> Widener:
+        """Return what raises this block's thresholds by the rounding between it and `fit`."""
+        if block.rounding is None:
+            return lambda threshold: threshold
+        return self.kernel.threshold_widener(block.rounding, read_only(block.y_pred), block.u)
+
+    def confidence(self, batch: Batch) -> tuple[Array, Array]:
+        """Return each row's confidence, and the column of its winner."""
+        confidence, winner = batch.collect(self.block_confidence, Output(), Output((), np.intp))
+        refuse_nan(self.score, confidence != confidence)
+        return namespace(confidence).where(batch.valid_rows(), confidence, np.nan), winner
+
+    def block_confidence(self, block: Block) -> tuple[Array, Array]:
+        scores = self.score_all(block)
+        winner = scores.argmin(axis=1)
+        return self.kernel.winner_confidence(block.y_pred, pick(scores, winner)), winner
+
+    def _sets(self, block: Block, threshold: Array) -> tuple[Array, Array]:
+        """Return the mask, and the rows in which a score is NaN."""
+        backend, y_pred = backend_of(block.y_pred), read_only(block.y_pred)
+        threshold = backend.asarray(threshold, float)
+        if block.rounding is not None:
+            threshold = self.widener(block)(threshold)
+        mask, is_nan = None, backend.xp.zeros_like(y_pred[:, 0], dtype=bool)
+        if threshold.shape[1] == 1:
+            mask = self.kernel.select_labels(y_pred, threshold, block.u)
+        if mask is None:
+            scores = self.score_all(block)
+            mask = scores <= threshold
+            if not self.score.score_tags.verified:
+                is_nan = backend.xp.isnan(scores).any(axis=1)
+        if not self.options.allow_empty:
+            best = self.kernel.best_column(y_pred, block.u)
+            is_best = backend.arange(mask.shape[1]) == best[:, None]
+            mask = mask | (is_best & ~mask.any(axis=1, keepdims=True))
+        return mask, is_nan
+
+    def _score(self, block: Block, labels: Array) -> Array:
+        scores = self.kernel.score(read_only(block.y_pred), read_only(labels), block.u)
+        return returned_scores(self.score, scores, labels.shape)
+
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array) -> Numbers:
+        return Numbers(read_true_labels(y_true, self.classes, y_pred.shape[0]), "float64")
+
+    @cached_property
+    def _softmax(self) -> Softmax:
+        options, wants_logits = self.options, self.score.input == "logits"
+        one_column = not self.schema.row_shape
+        return Softmax(
+            options.logits or wants_logits, options.temperature, one_column, wants_logits
+        )
+
+    def _preparation(self, values: Array) -> tuple[checks.Checks, Softmax]:
+        softmax = self._softmax
+        if self.score.input == "distances":
+            if values.ndim == 1:
+                raise ValueError(
+                    f"y_pred has shape {values.shape}, but distances need a column for each of "
+                    "two or more classes. For a single row, pass a batch of one."
+                )
+            return checks.DISTANCES, softmax
+        if softmax.logits:
+            return (checks.LOGITS if values.ndim == 2 else checks.LOG_ODDS), softmax
+        if values.ndim == 1:
+            return checks.UNIT_INTERVAL, softmax
+        is_raw = self.score.input == "raw" and softmax.temperature == 1
+        return (checks.FINITE if is_raw else checks.PROBABILITIES), softmax
+
+    def _probe(self, batch: Batch, scores: Array) -> str | None:
+        rows = probing.sample_rows(batch.n_rows)
+        with np.errstate(all="ignore"):
+            block, singles = batch.block(rows), [batch.block(row) for row in rows[:, None]]
+            together = self._score(block, block.y_true)
+            alone = np.concatenate([self._score(single, single.y_true) for single in singles])
+            jitter = probing.jitter(self.score, together, alone, scores[rows])
+            probing.require_agreeing_shortcuts(self.kernel, block, together, self.score_all)
+        return jitter

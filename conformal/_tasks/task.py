@@ -1,0 +1,284 @@
+"""A score joined to the form of its data: all that a calibrator needs to know about either."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveFloat
+
+from conformal._arrays import any_known, to_numpy
+from conformal._backends import NUMPY, backend_of, is_resident, is_traced
+from conformal._errors import describe_rows, warn
+from conformal._inputs.batch import Batch, Block
+from conformal._inputs.checks import Checks, InputRule
+from conformal._inputs.containers import Numbers, as_array, as_numbers
+from conformal._inputs.per_row import PerRow, require_as_at_fit, without_none
+from conformal._inputs.schema import Schema
+from conformal._inputs.suspects import SoftRules
+from conformal._kernels.rounding import EPSILON, allowance, coarsest, precision_of
+from conformal._kernels.softmax import Softmax
+from conformal._options import Options
+from conformal._results.base import Result
+from conformal._tasks.data import CalibrationData
+from conformal._tasks.hooks import ScoreHooks, Widener
+from conformal._tasks.thresholds import Thresholds
+from conformal._typing import Array, ArrayLike
+
+S = TypeVar("S", bound=ScoreHooks)
+
+# Maps a block, its scores, the threshold column of each score and a widener to p-values.
+PValues: TypeAlias = Callable[[Block, Array, Array, Widener | None], Array]
+
+
+class SharedOptions(Options):
+    """The options that every calibrator with a score takes. `Calibrator` describes them."""
+
+    logits: bool = False
+    temperature: PositiveFloat = 1.0
+    allow_empty: bool = True
+    seed: NonNegativeInt = 0
+    side: Literal["both", "lower", "upper"] = "both"
+    joint: bool = True
+
+
+@dataclass(frozen=True)
+class Task(ABC, Generic[S]):
+    """Turns labelled rows into scores, and thresholds into results. Immutable and hashable."""
+
+    score: S
+    options: SharedOptions
+    schema: Schema
+
+    @property
+    def n_components(self) -> int:
+        """How many scores a labelled row has."""
+        return 1
+
+    @property
+    def shares(self) -> int:
+        """How many components must hold at once, and so share alpha."""
+        return 1
+
+    def scores_shape(self, n_rows: int) -> tuple[int, ...]:
+        return (n_rows,) if self.n_components == 1 else (n_rows, self.n_components)
+
+    @abstractmethod
+    def score_truth(self, batch: Batch) -> Array:
+        """Return the scores of the true labels: (n,), or (n, components)."""
+
+    @abstractmethod
+    def predict(self, batch: Batch, thresholds: Thresholds) -> Result:
+        """Return the labels at or below the thresholds."""
+
+    @abstractmethod
+    def p_values(self, batch: Batch, p_of: PValues) -> Array:
+        """Return the p-value of each true label, or of every class if there is none."""
+
+    @abstractmethod
+    def misses(self, issued: Result, y_true: ArrayLike, n_rows: int) -> Array:
+        """Return (n, components) flags of where a result missed."""
+
+    @abstractmethod
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array) -> Numbers:
+        """Return the column of each true class, or each true value."""
+
+    @abstractmethod
+    def _preparation(self, values: Array) -> tuple[Checks, Softmax | None]: ...
+
+    @abstractmethod
+    def _probe(self, batch: Batch, scores: Array) -> str | None:
+        """Refuse a score whose results would not keep the promise, and return its jitter."""
+
+    def read(
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike | None = None,
+        *,
+        beside: Array = None,
+        **per_row: ArrayLike | None,
+    ) -> Batch:
+        """Read new rows. They are traced if any argument is, or the array that they go `beside`."""
+        batch, schema = self._read(y_pred, y_true, without_none(per_row), beside), self.schema
+        if schema.repeats:
+            self._warn_if_noise_moves(batch)
+        rounding, round_to = allowance(
+            schema.precisions,
+            batch.precision,
+            schema.target_precision,
+            (schema.jitter, schema.backend_precision, batch.origin.precision),
+        )
+        return batch._replace(rounding=rounding, round_to=round_to) if rounding else batch
+
+    def answer(self, y_pred: ArrayLike, thresholds: Thresholds, **arguments: Any) -> Result:
+        """Read new rows, and predict for them."""
+        batch = self.read(y_pred, **arguments)
+        self.warn_of_suspects(batch)
+        return self.predict(batch, thresholds)
+
+    def calibrate(
+        self, y_pred: ArrayLike, y_true: ArrayLike, *, probe: bool | None = None, **per_row: Any
+    ) -> tuple[Self, CalibrationData]:
+        """Score calibration rows. Return them, with a task that remembers what they were like.
+
+        `probe` tries the score on some of them; by default, unless it is verified.
+        """
+        probe = not self.score.score_tags.verified if probe is None else probe
+        if y_true is None:
+            raise TypeError("y_true is None. Pass the true label or value of each row.")
+        batch = self._read(y_pred, y_true, without_none(per_row), None)
+        if batch.traced:
+            raise TypeError(
+                "fit cannot be traced. Inside jit, use a score object and conformal_quantile."
+            )
+        scores, jitter = np.asarray(to_numpy(self.score_truth(batch)), float), None
+        if probe and batch.n_rows:
+            jitter = self._probe(batch.on_host("fit"), scores)
+        seen = replace(
+            self._observe(batch),
+            precisions=frozenset([batch.precision] if batch.n_rows else []),
+            backend_precision=batch.origin.precision,
+            jitter=jitter,
+            repeats=self.score.randomized and batch.per_row.ids is None and _has_repeats(scores),
+        )
+        labels = None if self.schema.classes is None else to_numpy(batch.y_true)
+        data = CalibrationData(scores, labels, batch.per_row, self.soft_rules.flag(batch))
+        return replace(self, schema=self.schema.merge(seen)), data
+
+    def merge(self, other: "Task[Any]") -> Self:
+        return replace(self, schema=self.schema.merge(other.schema))
+
+    @cached_property
+    def soft_rules(self) -> SoftRules:
+        return SoftRules([rule for rule in self.score.input_rules() if rule.effect != "refuse"])
+
+    def warn_of_suspects(self, batch: Batch) -> None:
+        if any(rule.effect == "warn" for rule in self.soft_rules.rules):
+            self.soft_rules.warn_of_rows(self.soft_rules.flag(batch))
+
+    def look_for_slips(self, data: CalibrationData) -> None:
+        """Judge all the rows of a fit together."""
+        self.soft_rules.judge_majority(data.suspects)
+        self.soft_rules.warn_of_rows(data.suspects)
+        self.warn_if_too_coarse()
+
+    def warn_if_too_coarse(self, precision: str | None = None) -> None:
+        """Warn if rounding the targets is a visible part of the model's error."""
+        schema = self.schema
+        precision = precision or coarsest(
+            schema.target_precision, schema.backend_precision or "float64", *schema.precisions
+        )
+        if schema.target_mass * EPSILON[precision] > 0.01 * schema.error_mass:
+            warn(
+                f"The targets are too large, next to the model's errors, for {precision}, so its "
+                "rounding will show in the intervals. Centre the targets"
+                + ", or use float64 (in JAX, jax_enable_x64)" * (precision != "float64")
+                + "."
+            )
+
+    def _read(
+        self, y_pred: ArrayLike, y_true: ArrayLike, per_row: dict[str, Any], beside: Array
+    ) -> Batch:
+        schema = self.schema
+        require_as_at_fit(per_row.keys(), schema.per_row)
+        numbers = as_numbers(y_pred, "y_pred", pair=self.score.input == "pair")
+        values, backend = numbers.values, backend_of(numbers.values)
+        if backend is NUMPY and (per_row or y_true is not None or beside is not None):
+            leaders = [
+                *filter(is_traced, (y_true, *per_row.values())),
+                *filter(is_resident, [beside]),
+            ]
+            if (backend := backend_of(*leaders)) is not NUMPY:
+                values = backend.asarray(values)
+                precision = coarsest(numbers.precision, precision_of(values))
+                numbers = replace(numbers, precision=precision, origin=backend)
+        traced = backend.is_traced(values)
+        lone_row = traced and values.shape == schema.row_shape
+        if lone_row and schema.classes and values.shape == (2,):
+            lone_row = backend.is_mapped(values)  # else two rows of one column, as outside a trace
+        if lone_row:
+            values = values[None]
+            per_row = {name: as_array(value, name)[None] for name, value in per_row.items()}
+        values = schema.conform(values)
+        checks, softmax = self._preparation(values)
+        order = schema.column_order(numbers.names)
+        truth = None if y_true is None else self._read_truth(y_true, values)
+        return Batch(
+            values,
+            PerRow.read(per_row, values.shape[0]),
+            truth and backend.asarray(truth.values),
+            backend,
+            numbers.origin,
+            traced,
+            lone_row,
+            numbers.precision,
+            truth.precision if truth else "float64",
+            order,
+            checks,
+            self._hard_rules,
+            softmax,
+            self.options.seed if self.score.randomized else None,
+        )
+
+    def _observe(self, batch: Batch) -> Schema:
+        """Return the schema of this batch alone."""
+        return self.schema
+
+    def _warn_if_noise_moves(self, batch: Batch) -> None:
+        """Identical rows share their noise, so other bits move a whole tie at once."""
+        at_fit = coarsest("float32", *self.schema.precisions)
+        lost_column = batch.values.ndim == 1 and self.schema.row_shape == (2,)
+        if EPSILON[batch.precision] > EPSILON[at_fit] or (
+            lost_column and (self.options.logits or batch.precision != "float64")
+        ):
+            warn(
+                "The model repeats its outputs, and y_pred has a lower precision or fewer columns "
+                "than at fit. The repeated rows then all get other noise, which can lose coverage. "
+                "Pass y_pred as at fit, or calibrate with ids."
+            )
+
+    @cached_property
+    def _hard_rules(self) -> tuple[InputRule, ...]:
+        return tuple(rule for rule in self.score.input_rules() if rule.effect == "refuse")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.score, self.options, self.schema)  # without the caches
+
+
+def returned_scores(score: ScoreHooks, values: Any, shape: tuple[int, ...]) -> Array:
+    """Check that a score returned one number for each label that it was given."""
+    scores = backend_of(values).asarray(values, float)
+    if scores.shape not in (shape, (*shape, 1)):
+        raise ValueError(
+            f"The score {score!r} returned shape {scores.shape}, but must return one value for "
+            f"each label: shape {shape}."
+        )
+    return scores.reshape(shape)
+
+
+def require_result(issued: object, kind: type[Result], n_rows: int) -> None:
+    if not isinstance(issued, kind):
+        raise TypeError(
+            f"issued must be the {kind.__name__} from predict, not {type(issued).__name__}."
+        )
+    if len(issued) != n_rows:
+        raise ValueError(
+            f"issued has {len(issued)} rows, but y_pred has {n_rows}. Pass the rows of the result "
+            "that these labels belong to, as in issued[rows]."
+        )
+
+
+def refuse_nan(score: ScoreHooks, is_nan: Array) -> None:
+    """Raise if any row is flagged. A NaN would compare as outside, and silently lose coverage."""
+    if any_known(is_nan):
+        raise ValueError(
+            f"The score {score!r} is NaN in {describe_rows(is_nan)}. Make it return a number "
+            "for every label, or inf for an impossible one."
+        )
+
+
+def _has_repeats(scores: Array) -> bool:
+    sample = np.sort(scores[:: len(scores) // 500 + 1], axis=0)
+    return bool(np.count_nonzero(sample[1:] == sample[:-1]) > len(sample) / 50)

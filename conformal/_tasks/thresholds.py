@@ -1,0 +1,65 @@
+"""How a calibrator hands its thresholds to a task."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from conformal._arrays import any_known
+from conformal._backends import backend_of
+from conformal._inputs.batch import Batch, Block
+from conformal._inputs.labels import Labels, refuse_unknown
+from conformal._results.base import Basis
+from conformal._typing import Array
+
+
+class Thresholds(Protocol):
+    """A way to set thresholds, at one level."""
+
+    @property
+    def basis(self) -> Basis:
+        """What the result will say of its calibration."""
+
+    def admit(self, batch: Batch) -> Batch:
+        """Refuse rows that have no threshold, and prepare the others for `of`."""
+
+    def of(self, block: Block) -> Array:
+        """Return (1 or rows, 1 or columns) thresholds. A column is a class or a component."""
+
+
+class Table(NamedTuple):
+    """Fixed thresholds: a row for each group, or one row for all."""
+
+    values: Array
+    groups: Labels | None
+    basis: Basis
+
+    def admit(self, batch: Batch) -> Batch:
+        return batch if self.groups is None else among_groups(batch, self.groups)
+
+    def of(self, block: Block) -> Array:
+        if block.per_row.groups is None:
+            return self.values
+        codes = block.per_row.groups.codes
+        backend = backend_of(codes)
+        return (self.values if backend.is_numpy else backend.asarray(self.values))[codes]
+
+    def present(self) -> float | Any:
+        """Return `threshold_`: a float, an array by class or component, or a dict of those."""
+        entries = [
+            float(row[0]) if len(row) == 1 else row.copy() for row in np.asarray(self.values)
+        ]
+        if self.groups is None:
+            return entries[0]
+        return dict(zip(self.groups.items, entries, strict=True))
+
+
+def among_groups(batch: Batch, known: Labels) -> Batch:
+    """Return the batch with its groups as positions among the known ones."""
+    own = batch.per_row.groups
+    assert own is not None
+    groups = own.among(known)
+    if any_known(unknown := groups.codes < 0):
+        advice = "Calibrate on rows of that group too, or pool rare groups under one label."
+        labels = own.distinct.array[own.codes]
+        refuse_unknown("groups", labels, unknown, known, "groups that fit saw", advice)
+    return batch._replace(per_row=batch.per_row._replace(groups=groups))

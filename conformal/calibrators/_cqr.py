@@ -1,0 +1,46 @@
+"""Conformalized quantile regression."""
+
+from typing import Any, Literal, final
+
+from conformal._errors import names_misspelt_keywords
+from conformal._results.intervals import Intervals
+from conformal.calibrators._split import Calibrator
+from conformal.scores._registry import get_score
+
+
+@final
+class CQRCalibrator(Calibrator[Intervals]):
+    """Corrects a model's (low, high) quantiles so that they cover: Romano et al. (2019).
+
+    Args:
+        alpha: The share of new rows that may be missed.
+        symmetric: Move both ends by one correction. If false, correct each at alpha / 2.
+        side: "upper" or "lower" for a one-sided bound, at the full alpha.
+        delta: Reach the coverage with probability 1 - delta over the calibration rows.
+
+    Attributes:
+        threshold_: The correction, or the lower and the upper one.
+        scores_: The calibration scores.
+        n_: The number of calibration rows.
+
+    >>> low, high, y = [0, 0, 0], [4, 4, 4], [1, 5, 6]
+    >>> CQRCalibrator(alpha=0.25).fit((low, high), y).predict([[10, 20]])
+    Intervals(1 rows, alpha=0.25, n_calibration=3)
+      0: [8, 22]
+    """
+
+    @names_misspelt_keywords
+    def __init__(
+        self,
+        alpha: float = 0.1,
+        *,
+        symmetric: bool = True,
+        side: Literal["both", "lower", "upper"] = "both",
+        delta: float | None = None,
+    ) -> None:
+        super().__init__(get_score("cqr", symmetric=symmetric), alpha, side=side, delta=delta)
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments()
+        score_options = dict(arguments.pop("score"))
+        return arguments | score_options

@@ -1,0 +1,285 @@
+"""The thresholds and p-values of split calibration, for each group and each class or component."""
+
+from functools import cached_property
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from conformal._arrays import as_columns, row_blocks
+from conformal._errors import describe_rows, warn
+from conformal._inputs.batch import Batch, Block
+from conformal._options import Level, Options
+from conformal._results.base import Basis
+from conformal._stats.clustering import cluster_classes
+from conformal._stats.ranks import Target
+from conformal._stats.search import column_thresholds
+from conformal._stats.sorted_scores import SortedScores, TwoRuns, WeightedScores
+from conformal._tasks.data import CalibrationData
+from conformal._tasks.hooks import Widener
+from conformal._tasks.task import Task
+from conformal._tasks.thresholds import Table, Thresholds, among_groups
+from conformal._typing import Array
+from conformal.calibrators._cells import Cells, SparseCells
+
+_LEVELS_REMEMBERED = 16
+# Below this many rows, starting afresh is quicker than searching two sorted runs.
+_FEW_ROWS = 4096
+
+
+class Guarantee(Options):
+    """What a split calibrator promises. `Calibrator` describes these."""
+
+    alpha: Level = 0.1
+    class_conditional: Literal["clustered"] | bool = False
+    delta: Level | None = None
+
+    def keep(self, data: CalibrationData) -> CalibrationData:
+        """Keep what this guarantee needs of scored rows, and refuse what it cannot go with."""
+        per_row = data.per_row._replace(ids=None)
+        if per_row.weights is not None and self.delta is not None:
+            raise ValueError("delta does not support weights: no guarantee is known. Drop one.")
+        for name, _ in per_row.given() if self.class_conditional == "clustered" else ():
+            raise ValueError(
+                f'class_conditional="clustered" does not support {name}. Use '
+                "class_conditional=True."
+            )
+        # A copy, since the caller may reuse its buffer.
+        labels = np.array(data.labels) if self.class_conditional else None
+        return data._replace(labels=labels, per_row=per_row)
+
+    def quantiles(self, task: Task[Any], data: CalibrationData) -> "Quantiles":
+        if self.class_conditional == "clustered":
+            return ClusteredQuantiles(task, self, data)
+        return (Quantiles if data.per_row.weights is None else WeightedQuantiles)(task, self, data)
+
+
+class Quantiles:
+    """Answers from a fixed set of rows, in which each threshold is the score of a certain rank."""
+
+    _column_is = "class"
+
+    def __init__(self, task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> None:
+        self.data, self.n_rows = data, data.n_rows
+        self.groups = None if data.per_row.groups is None else data.per_row.groups.labels
+        self._task, self._guarantee = task, guarantee
+        self._levels: dict[float, tuple[Array, Table]] = {}
+
+    @property
+    def effective_n(self) -> float:
+        return float(self.n_rows)
+
+    def at(self, alpha: float) -> Thresholds:
+        return self.table(alpha)
+
+    def table(self, alpha: float) -> Table:
+        return self._level(alpha)[1]
+
+    def admit(self, batch: Batch) -> Batch:
+        return batch if self.groups is None else among_groups(batch, self.groups)
+
+    def p_values(self, block: Block, scores: Array, columns: Array, widen: Widener | None) -> Array:
+        groups, weights = block.per_row.groups, block.per_row.weights
+        cells = self.cells.of(
+            0 if groups is None else groups.codes[:, None],
+            columns if self.cells.index.shape[1] > 1 else 0,
+        )
+        own = 1.0 if weights is None else weights[:, None]
+        return self.sorted.p_values(scores, cells, own, self._task.shares, widen)
+
+    def with_recent(self, recent: CalibrationData) -> "Quantiles | None":
+        """Answer for a few more rows without another pass over these, if that can be done."""
+        if type(self) is not Quantiles or self.n_rows < max(_FEW_ROWS, recent.n_rows**2 / 16):
+            return None
+        if isinstance(self.cells, SparseCells):
+            return None
+        if self.groups is not None and recent.per_row.groups is not None:
+            groups = recent.per_row.groups.among(self.groups)
+            if groups.codes.min() < 0:
+                return None
+            recent = recent._replace(per_row=recent.per_row._replace(groups=groups))
+        return _WithRecentRows(self._task, self._guarantee, self, recent)
+
+    def warn_if_unbounded(self, alpha: float) -> None:
+        """Issue one warning for all the thresholds that are infinite for want of rows."""
+        by_cell, target = self._level(alpha)[0], self.target(alpha)
+        if np.isfinite(by_cell).all() or np.isfinite(by_cell[self.cells.uses() > 0]).all():
+            return
+        short, uses = self._is_short(by_cell, target), self.cells.uses()
+        if self.data.labels is None:  # the components of a group count as one threshold
+            short = short[self.cells.index].any(axis=1).repeat(self._task.n_components)
+            uses[np.arange(len(uses)) % self._task.n_components > 0] = 0
+        n_short, sizes = uses[short].sum(), self.sorted.sizes
+        if not n_short:
+            warn(
+                f"The threshold at alpha={alpha:g} is infinite, because too many calibration rows "
+                "have an infinite score. Give the score a floor, or raise alpha."
+            )
+        elif uses.sum() == 1:
+            target.warn_too_few(f"there are {sizes[0]}")
+        else:
+            first = islice(self.cells.flagged(short & (uses > 0)), 3)
+            cases = [f"{self._name(*pair)} has {sizes[self.cells.of(*pair)]}" for pair in first]
+            found = f"{n_short} of {uses.sum()} thresholds have too few ({', '.join(cases)})"
+            weighted = self.data.per_row.weights is not None
+            target.warn_too_few(found + " for a row of mean weight" * weighted)
+
+    def target(self, alpha: float) -> Target:
+        return Target(alpha, self._guarantee.delta, self._task.shares)
+
+    @cached_property
+    def cells(self) -> Cells:
+        classes = None if self.data.labels is None else self._task.schema.classes
+        shape = len(self.groups or [None]), len(classes) if classes else self._task.n_components
+        return Cells.for_pairs(*_groups_and_columns(self.data), shape)
+
+    @cached_property
+    def sorted(self) -> Any:
+        return SortedScores(*_by_cell(self.data, self.cells), self.cells.count)
+
+    def _level(self, alpha: float) -> tuple[Array, Table]:
+        level = self._levels.get(alpha)
+        if level is None:
+            by_cell = self._thresholds(self.target(alpha))
+            basis = Basis(alpha, self.n_rows, self.effective_n)
+            if len(self._levels) >= _LEVELS_REMEMBERED:
+                self._levels.clear()
+            self._levels[alpha] = level = (
+                by_cell,
+                Table(self.cells.spread(by_cell), self.groups, basis),
+            )
+        return level
+
+    def _thresholds(self, target: Target) -> Array:
+        """Return one for each cell."""
+        if self.groups is None and self.data.labels is None:
+            return column_thresholds(self.data.scores, target.rank(self.n_rows))  # needs no sort
+        return self.sorted.thresholds(target)
+
+    def _is_short(self, thresholds: Array, target: Target) -> Array:
+        return self.sorted.sizes < target.rows_needed
+
+    def _name(self, group: int, column: int) -> str:
+        parts = [] if self.groups is None else [f"group {self.groups.items[group]!r}"]
+        if self.data.labels is not None and (classes := self._task.schema.classes):
+            parts.insert(0, f"{self._column_is} {classes.items[column]!r}")
+        return " in ".join(parts)
+
+
+class ClusteredQuantiles(Quantiles):
+    """Like classes share a cell, filled with the rows that the clustering did not see."""
+
+    _column_is = "the cluster of class"
+
+    @property
+    def effective_n(self) -> float:
+        return float(self._clusters[1].sum())
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self._clusters[0][None], int(self._clusters[0].max()) + 1)
+
+    @cached_property
+    def sorted(self) -> Any:
+        scores, cells = (part[self._clusters[1]] for part in _by_cell(self.data, self.cells))
+        return SortedScores(scores, cells, self.cells.count)
+
+    @cached_property
+    def _clusters(self) -> tuple[Array, Array]:
+        n_classes, seed = len(self._task.schema.classes or ()), self._task.options.seed
+        return cluster_classes(
+            self.data.scores, self.data.labels, n_classes, self._guarantee.alpha, seed
+        )
+
+
+class WeightedQuantiles(Quantiles):
+    """Each new row has thresholds of its own. The table is for a row of mean weight."""
+
+    def __init__(self, task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> None:
+        super().__init__(task, guarantee, data)
+        self._weights = np.asarray(data.per_row.weights)
+        if not self._weights.any():
+            raise ValueError("weights are all zero. Give some calibration rows a positive weight.")
+
+    @cached_property
+    def effective_n(self) -> float:
+        weights = self._weights / self._weights.max()
+        return float(weights.sum() ** 2 / (weights**2).sum())
+
+    def at(self, alpha: float) -> Thresholds:
+        cells = self.cells.spread(np.arange(self.cells.count))
+        return _ByWeight(self.sorted, cells, self.target(alpha), self.table(alpha))
+
+    @cached_property
+    def sorted(self) -> Any:
+        weights = self._weights.repeat(self._task.n_components)
+        return WeightedScores(*_by_cell(self.data, self.cells), self.cells.count, weights)
+
+    def _thresholds(self, target: Target) -> Array:
+        mean = (self._weights / self._weights.max()).mean() * self._weights.max()
+        return self.sorted.weighted_thresholds(target, np.arange(self.cells.count), mean)
+
+    def _is_short(self, thresholds: Array, target: Target) -> Array:
+        return np.isinf(thresholds)
+
+
+class _WithRecentRows(Quantiles):
+    """Many rows that are sorted already, and a few that have come since. `data` is the many."""
+
+    def __init__(
+        self, task: Task[Any], guarantee: Guarantee, settled: Quantiles, recent: CalibrationData
+    ) -> None:
+        super().__init__(task, guarantee, settled.data)
+        self.n_rows, self.cells = settled.n_rows + recent.n_rows, settled.cells
+        newer = SortedScores(*_by_cell(recent, self.cells), self.cells.count)
+        self.sorted = TwoRuns(settled.sorted, newer)
+
+    def _thresholds(self, target: Target) -> Array:
+        return self.sorted.thresholds(target)
+
+
+class _ByWeight(NamedTuple):
+    scores: WeightedScores
+    cells: Array
+    target: Target
+    usual: Table
+
+    @property
+    def basis(self) -> Basis:
+        return self.usual.basis
+
+    def admit(self, batch: Batch) -> Batch:
+        batch = self.usual.admit(batch.on_host("predict with weights"))
+        heavy = np.zeros(batch.n_rows, bool)
+        for rows in row_blocks(batch.n_rows, 8 * self.cells[[0]].size):
+            groups, weights = self._groups_and_weights(batch.per_row.take(rows))
+            unbounded = self.scores.is_unbounded(self.target, self.cells[groups], weights)
+            heavy[rows] = (unbounded & np.isfinite(self.usual.values[groups])).any(axis=1)
+        if heavy.any():
+            warn(
+                f"The weight is so large in {describe_rows(heavy)} that the threshold is infinite: "
+                f"the calibration rows (effective size {self.basis.effective_n:.0f}) say too "
+                "little about them. Add calibration rows from that region, or raise alpha."
+            )
+        return batch
+
+    def of(self, block: Block) -> Array:
+        groups, weights = self._groups_and_weights(block.per_row)
+        return self.scores.weighted_thresholds(self.target, self.cells[groups], weights)
+
+    def _groups_and_weights(self, per_row: Any) -> tuple[Array, Array]:
+        return [0] if per_row.groups is None else per_row.groups.codes, per_row.weights[:, None]
+
+
+def _groups_and_columns(data: CalibrationData) -> tuple[Array, Array]:
+    groups = 0 if data.per_row.groups is None else data.per_row.groups.codes[:, None]
+    n_components = as_columns(data.scores).shape[1]
+    return groups, np.arange(n_components) if data.labels is None else data.labels[:, None]
+
+
+def _by_cell(data: CalibrationData, cells: Cells) -> tuple[Array, Array]:
+    """Return every score, and its cell."""
+    scores = as_columns(data.scores)
+    return scores.ravel(), np.broadcast_to(
+        cells.of(*_groups_and_columns(data)), scores.shape
+    ).ravel()

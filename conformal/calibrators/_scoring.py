@@ -1,0 +1,75 @@
+"""What calibrators with a score add to the base."""
+
+from typing import Any, Literal, Protocol, TypedDict, TypeVar, cast
+
+from typing_extensions import TypeVar as TypeVarWithDefault
+
+from conformal._format.header import SchemaRecord, ScoringRecord, from_items, to_items
+from conformal._options import changed_options
+from conformal._tasks.spec import ScoreSpec
+from conformal._typing import ArrayLike, LabelArray
+from conformal.calibrators._base import BaseCalibrator, OwnOptions, State, require_fitted
+from conformal.scores._base import Score
+from conformal.scores._registry import to_record
+
+# What `predict` returns. It is unknown for a score that is only named at run time.
+ResultType = TypeVarWithDefault("ResultType", covariant=True, default=Any)
+
+
+class SharedKeywords(TypedDict, total=False):
+    """The shared options, for the overloads that tie a score to its result."""
+
+    classes: ArrayLike | None
+    logits: bool
+    temperature: float
+    allow_empty: bool
+    seed: int
+    side: Literal["both", "lower", "upper"]
+    joint: bool
+
+
+class ScoredState(State, Protocol):
+    @property
+    def task(self) -> Any: ...
+
+
+OwnState = TypeVar("OwnState", bound=ScoredState)
+
+
+class ScoreCalibrator(BaseCalibrator[OwnOptions, OwnState]):
+    """A calibrator that reaches its score only through a task, and so works with any."""
+
+    @property
+    def score(self) -> Score:
+        """The score object."""
+        return cast(Score, self._spec.score)
+
+    @property
+    def classes_(self) -> LabelArray | Any:
+        """The label of each column; None in regression."""
+        classes = require_fitted(self._fitted().task, self).schema.classes
+        return None if classes is None else classes.array
+
+    @property
+    def _spec(self) -> ScoreSpec:
+        return cast(ScoreSpec, self._core.spec)
+
+    def _arguments(self) -> dict[str, Any]:
+        spec = self._spec
+        classes = {} if spec.classes is None else {"classes": list(spec.classes.items)}
+        own = super()._arguments()
+        return {"score": self.score} | own | classes | changed_options(spec.options)
+
+    def _dump_scoring(self, state: OwnState | None, for_file: bool) -> ScoringRecord:
+        return ScoringRecord(
+            score=to_record(self.score) if for_file else None,
+            options=dict(self._spec.options),
+            classes=to_items(self._spec.classes),
+            data=SchemaRecord.of(state.task.schema) if state and state.task else None,
+        )
+
+    def _restore_scoring(self, record: ScoringRecord | None, score: Any) -> tuple[Any, Any]:
+        assert record is not None
+        classes = from_items(record.classes)
+        spec = ScoreSpec.of(score, classes and classes.array, **record.options)
+        return spec, record.data and spec.bind(record.data.restore())

@@ -1,0 +1,328 @@
+"""Split conformal prediction."""
+
+from typing import Any, Generic, Literal, Self, Unpack, cast, overload
+
+from conformal._arrays import read_only
+from conformal._errors import names_misspelt_keywords
+from conformal._format.header import Saved
+from conformal._options import read_level
+from conformal._results.boxes import Boxes
+from conformal._results.intervals import Intervals
+from conformal._results.sets import PredictionSets
+from conformal._tasks.spec import ScoreSpec, converted_once
+from conformal._typing import ArrayLike, FloatArray
+from conformal.calibrators._base import Core, require_fitted, with_state
+from conformal.calibrators._quantiles import Guarantee
+from conformal.calibrators._reject import Rejector, rejector_from_sets
+from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
+from conformal.calibrators._split_state import SplitState
+from conformal.calibrators.snapshot import Snapshot, take_snapshot
+from conformal.scores._names import BoxScoreLike, IntervalScoreLike, ScoreLike, SetScoreLike
+from conformal.scores._registry import resolve_score
+
+
+class _Keywords(SharedKeywords, total=False):
+    class_conditional: bool | Literal["clustered"]
+    delta: float | None
+
+
+class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
+    """Turns model outputs into sets, intervals or boxes that cover with probability >= 1 - alpha.
+
+    The guarantee needs calibration rows that the model was not trained on, and that are
+    exchangeable with the new ones.
+
+    Args:
+        score: A registered name or function, a score object, or `{"name": ..., **options}`.
+        alpha: The share of new rows that may be missed.
+        classes: The label of each column, in the model's order.
+        logits: Apply softmax first. A single column is then log-odds.
+        temperature: Divides the logits, or the log-probabilities.
+        allow_empty: If false, an empty set gets its best label.
+        seed: For the noise of a randomised score, and the split that clustering makes.
+        side: "upper" or "lower" for a one-sided bound, at the full alpha.
+        joint: With several outputs, cover all at once. If false, cover each by itself.
+        class_conditional: Cover each class by itself, or each "clustered" pool of like classes.
+        delta: Reach the coverage with probability 1 - delta over the calibration rows.
+
+    Attributes:
+        threshold_: The largest score that a result holds.
+        scores_: The calibration scores.
+        n_: The number of calibration rows.
+        effective_n_: What they are worth, after weights or clustering.
+        classes_: The label of each column; None in regression.
+
+    >>> calibrator = Calibrator("absolute_difference", alpha=0.25).fit([0, 0, 0], [1, -2, 3])
+    >>> calibrator.predict([10])
+    Intervals(1 rows, alpha=0.25, n_calibration=3)
+      0: [7, 13]
+    """
+
+    _options_type = Guarantee
+
+    @overload
+    def __init__(
+        self: "Calibrator[PredictionSets]",
+        score: SetScoreLike,
+        alpha: float = ...,
+        **options: Unpack[_Keywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Calibrator[Intervals]",
+        score: IntervalScoreLike,
+        alpha: float = ...,
+        **options: Unpack[_Keywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Calibrator[Boxes]",
+        score: BoxScoreLike,
+        alpha: float = ...,
+        **options: Unpack[_Keywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, score: ScoreLike, alpha: float = ..., **options: Unpack[_Keywords]
+    ) -> None: ...
+    @names_misspelt_keywords
+    def __init__(
+        self,
+        score: ScoreLike,
+        alpha: float = 0.1,
+        *,
+        classes: ArrayLike | None = None,
+        logits: bool = False,
+        temperature: float = 1.0,
+        allow_empty: bool = True,
+        seed: int = 0,
+        side: Literal["both", "lower", "upper"] = "both",
+        joint: bool = True,
+        class_conditional: bool | Literal["clustered"] = False,
+        delta: float | None = None,
+    ) -> None:
+        guarantee = Guarantee(alpha=alpha, class_conditional=class_conditional, delta=delta)
+        spec = ScoreSpec.of(
+            resolve_score(score),
+            classes,
+            logits=logits,
+            temperature=temperature,
+            allow_empty=allow_empty,
+            seed=seed,
+            side=side,
+            joint=joint,
+        )
+        if guarantee.class_conditional:
+            spec.require_sets("class_conditional")
+        self._core = Core(guarantee, spec)
+
+    @property
+    def alpha(self) -> float:
+        """The miscoverage level."""
+        return self._core.options.alpha
+
+    @property
+    def temperature(self) -> float:
+        """What the logits are divided by."""
+        return self._spec.options.temperature
+
+    @property
+    def threshold_(self) -> float | Any:
+        """A float; an array by class or component, lower tails first; or a dict of those by group.
+
+        With weights, it is the threshold of a row of mean weight.
+        """
+        return self._fitted().at_level(self.alpha).table(self.alpha).present()
+
+    @property
+    def scores_(self) -> FloatArray:
+        """The calibration scores in the order of their rows: (n,), or (n, components)."""
+        return read_only(self._fitted().data.scores)
+
+    @property
+    def n_(self) -> int:
+        """The number of calibration rows."""
+        return self._fitted().n_rows
+
+    @property
+    def effective_n_(self) -> float:
+        """The effective sample size: (Σw)² / Σw², or the rows that clustering left."""
+        return self._fitted().quantiles.effective_n
+
+    def fit(
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+    ) -> Self:
+        """Calibrate on held-out rows, forgetting any earlier ones.
+
+        Args:
+            y_pred: The model's outputs, in the form that the score takes.
+            y_true: The true labels or values.
+            groups: A label for each row. Each group is then covered by itself.
+            weights: For covariate shift, each row's density in use over that in calibration.
+            ids: An integer or string for each distinct example, hashed for its noise.
+
+        Returns:
+            This calibrator.
+        """
+        task, data = self._spec.calibrate(y_pred, y_true, groups=groups, weights=weights, ids=ids)
+        self._core.replace(SplitState.of_all(task, self._options, self._options.keep(data)))
+        return self
+
+    def partial_fit(
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+    ) -> Self:
+        """Add rows, with the result of one `fit` on all of them. Only their scores are kept.
+
+        Args:
+            y_pred: As for `fit`.
+            y_true: As for `fit`.
+            groups: As for `fit`. Pass these three to every call or to none.
+            weights: As for `fit`.
+            ids: As for `fit`.
+
+        Returns:
+            This calibrator.
+        """
+        per_row: dict[str, Any] = {"groups": groups, "weights": weights, "ids": ids}
+        numbers, y_true = self._spec.read(y_pred), converted_once(y_true)
+
+        def add(state: SplitState | None) -> SplitState | None:
+            if state is None and numbers.values.shape[:1] == (0,) and not len(y_true):
+                return None
+            task, data = (state.task if state else self._spec).calibrate(numbers, y_true, **per_row)
+            state = state or SplitState(task, self._options)
+            return state.with_more(task, self._options.keep(data))
+
+        self._core.update(add)
+        return self
+
+    def merge(self, other: "Calibrator[Any]") -> Self:
+        """Join two calibrators that were fitted apart. Neither is changed.
+
+        Args:
+            other: One with the same score and options.
+
+        Returns:
+            A new calibrator, as if fitted on this one's rows and then the other's.
+        """
+        if not isinstance(other, Calibrator):
+            raise TypeError(f"Can only merge with a Calibrator, not {type(other).__name__}.")
+        theirs = other.__conformal_core__()
+        if (self._spec, self._options) != (theirs.spec, theirs.options):
+            raise ValueError(f"Cannot merge {self!r} with {other!r}. Give both the same options.")
+        return with_state(self, self._fitted().merged(require_fitted(theirs.state, other)))
+
+    def predict(
+        self,
+        y_pred: ArrayLike,
+        *,
+        alpha: float | None = None,
+        groups: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+    ) -> ResultType:
+        """Predict for new rows.
+
+        Args:
+            y_pred: The model's outputs, in the same form as at `fit`.
+            alpha: Another level, which needs no refit.
+            groups: One for each row, if `fit` had them.
+            weights: Likewise.
+            ids: Likewise.
+
+        Returns:
+            `PredictionSets`, `Intervals` or `Boxes`, as the score decides.
+        """
+        alpha, state = self.alpha if alpha is None else read_level(alpha), self._fitted()
+        thresholds = state.at_level(alpha).at(alpha)
+        result = state.task.answer(y_pred, thresholds, groups=groups, weights=weights, ids=ids)
+        return cast(ResultType, result)
+
+    def p_values(
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+    ) -> FloatArray:
+        """Say how usual labels are: (1 + calibration scores at or above the label's) / (n + 1).
+
+        The labels with p > alpha are the result at alpha, apart from `delta` and `allow_empty`.
+
+        Args:
+            y_pred: As for `predict`.
+            y_true: The label or value to judge in each row. Without it, every class is judged.
+            groups: As for `predict`.
+            weights: As for `predict`.
+            ids: As for `predict`.
+
+        Returns:
+            Shape (n, K) without `y_true`, and (n,) with it; (n, d) if `joint` is false.
+        """
+        state = self._fitted()
+        batch = state.task.read(y_pred, y_true, groups=groups, weights=weights, ids=ids)
+        state.task.warn_of_suspects(batch)
+        batch = state.quantiles.admit(batch.on_host("p_values"))
+        return batch.deliver(state.task.p_values(batch, state.quantiles.p_values))
+
+    def to_jax(self, *, alpha: float | None = None) -> Snapshot[ResultType]:
+        """Freeze the thresholds for use under `jit` and `vmap`.
+
+        Args:
+            alpha: Another level than the calibrator's own.
+
+        Returns:
+            An immutable pytree with a `predict` of its own.
+        """
+        alpha, state = self.alpha if alpha is None else read_level(alpha), self._fitted()
+        if "weights" in state.task.schema.per_row:
+            raise ValueError(
+                "to_jax does not support weights, with which each row has its own threshold. "
+                "Use predict outside jit."
+            )
+        return take_snapshot(state.task, state.at_level(alpha).table(alpha))
+
+    def to_rejector(self) -> Rejector:
+        """Express the sets of a margin score as a threshold on confidence.
+
+        Returns:
+            The `Rejector` that decides as `predict(...).decide()` does.
+        """
+        state = self._fitted()
+        if not self.score.score_tags.is_margin:
+            raise ValueError(
+                f'to_rejector needs "lvq_margin" or "margin", not {self.score!r}. For other '
+                "scores, use predict(...).decide()."
+            )
+        obstacles = sorted(state.task.schema.per_row - {"ids"})
+        obstacles += ["class_conditional"] * bool(self._options.class_conditional)
+        obstacles += ["allow_empty=False"] * (not self._spec.options.allow_empty)
+        if obstacles:
+            raise ValueError(
+                f"to_rejector does not support {obstacles[0]}: it needs a single threshold and "
+                "allow_empty=True. Use predict(...).decide()."
+            )
+        threshold = state.at_level(self.alpha).table(self.alpha).present()
+        return rejector_from_sets(self._spec, state.task, threshold, state.data.scores)
+
+    def _settled(self) -> SplitState:
+        state = self._fitted()
+        state.at_level(self.alpha)
+        return state
+
+    def _restore(self, saved: Saved, task: Any) -> SplitState:
+        return SplitState.restore(saved, task, self._options)

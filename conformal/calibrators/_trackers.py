@@ -1,0 +1,135 @@
+"""Rules that move one threshold as a stream's labels come in. Each step gives a new tracker."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import ClassVar, NamedTuple
+
+from conformal._options import as_fraction
+from conformal._stats.window import Window
+
+
+class Tracker(NamedTuple):
+    """Where the threshold of one component of one series stands.
+
+    Attributes:
+        scores: The latest ones.
+        judged: The results that have counted so far.
+        missed: Those of them that missed.
+        estimate: The tracked quantile, for a rule that has one.
+    """
+
+    scores: Window
+    judged: int = 0
+    missed: int = 0
+    estimate: float = math.inf
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    alpha: Fraction
+    step: float
+    window: int | None
+
+    default_step: ClassVar[float]
+    # The most rows of a series in one update that the default step takes without overshooting.
+    steady_rows: ClassVar[int]
+
+    def start(self) -> Tracker:
+        return Tracker(Window(self.window))
+
+    def excess(self, tracker: Tracker) -> Fraction:
+        """How many more results have missed than alpha allows."""
+        return tracker.missed - self.alpha * tracker.judged
+
+    @abstractmethod
+    def threshold(self, tracker: Tracker) -> float: ...
+
+    @abstractmethod
+    def remember(self, tracker: Tracker, scores: list[float]) -> Tracker:
+        """Take in scores, whether or not their rows were predicted."""
+
+    @abstractmethod
+    def judge(self, tracker: Tracker, misses: list[bool]) -> Tracker:
+        """Take in whether each issued result missed."""
+
+
+class Adaptive(Rule):
+    """Adaptive conformal inference (Gibbs and Candès, 2021): alpha += step x (target - miss)."""
+
+    default_step, steady_rows = 0.01, 100
+
+    def threshold(self, tracker: Tracker) -> float:
+        return _quantile(tracker.scores, self._level(tracker))
+
+    def remember(self, tracker: Tracker, scores: list[float]) -> Tracker:
+        return tracker._replace(scores=tracker.scores.extended(scores))
+
+    def judge(self, tracker: Tracker, misses: list[bool]) -> Tracker:
+        if (len(tracker.scores) + 1) * self.alpha < 1:
+            return tracker  # too few rows for anything but an infinite threshold
+        for miss in misses:
+            # With allow_empty=False nothing need ever miss, and credit would pile up without end.
+            if miss or self._level(tracker) < 1:
+                tracker = tracker._replace(judged=tracker.judged + 1, missed=tracker.missed + miss)
+        return tracker
+
+    def _level(self, tracker: Tracker) -> Fraction:
+        return self.alpha - as_fraction(self.step) * self.excess(tracker)
+
+
+class QuantileTracking(Rule):
+    """Quantile tracking with an integral term (Angelopoulos, Candès and Tibshirani, 2023).
+
+    Both terms are in units of the range of the latest scores, so no setting depends on the scale.
+    The integral saturates at an excess of order sqrt(t). The paper's t / log t would allow, and
+    under a steady trend reach, a shortfall of 0.1 in coverage after a thousand rows.
+    """
+
+    default_step, steady_rows = 0.1, 20
+
+    _DEFAULT_WINDOW = 100
+    # The integral starts as if this many rows had gone well, so that a first miss is no alarm.
+    _HEAD_START = 100
+
+    def start(self) -> Tracker:
+        return Tracker(Window(self.window or max(self._DEFAULT_WINDOW, math.ceil(2 / self.alpha))))
+
+    def threshold(self, tracker: Tracker) -> float:
+        if math.isinf(tracker.estimate):
+            return math.inf
+        angle = float(self.excess(tracker)) / math.sqrt(tracker.judged + self._HEAD_START)
+        if abs(angle) >= math.pi / 2:
+            return math.copysign(math.inf, angle)
+        return tracker.estimate + _scale(tracker) * math.tan(angle)
+
+    def remember(self, tracker: Tracker, scores: list[float]) -> Tracker:
+        latest, estimate = tracker.scores.extended(scores), tracker.estimate
+        if math.isinf(estimate):
+            pool = latest if self.window else Window(None).extended([*tracker.scores, *scores])
+            estimate = _quantile(pool, self.alpha)
+        return tracker._replace(scores=latest, estimate=estimate)
+
+    def judge(self, tracker: Tracker, misses: list[bool]) -> Tracker:
+        if math.isinf(tracker.estimate):
+            return tracker
+        surplus = float(sum(misses) - self.alpha * len(misses))
+        return tracker._replace(
+            judged=tracker.judged + len(misses),
+            missed=tracker.missed + sum(misses),
+            estimate=tracker.estimate + self.step * _scale(tracker) * surplus,
+        )
+
+
+def _scale(tracker: Tracker) -> float:
+    low, high = tracker.scores.finite_range() or (0.0, 0.0)
+    return high - low or abs(tracker.estimate - low)
+
+
+def _quantile(scores: Window, level: Fraction) -> float:
+    """The conformal quantile, for a level that may have left (0, 1)."""
+    rank = math.ceil((len(scores) + 1) * (1 - level))
+    if rank < 1:
+        return -math.inf
+    return scores.of_rank(rank) if rank <= len(scores) else math.inf

@@ -1,0 +1,7 @@
+"""The built-in classification scores. Importing a file registers its scores."""
+
+from conformal.scores._classification.probability import LAC, Margin
+from conformal.scores._classification.prototype import LVQMargin
+from conformal.scores._classification.ranked import APS, RAPS, SAPS, TopK
+
+__all__ = ["APS", "LAC", "RAPS", "SAPS", "LVQMargin", "Margin", "TopK"]

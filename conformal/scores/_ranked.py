@@ -1,0 +1,53 @@
+"""The base of scores that depend on the classes ranked above a label."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from conformal._inputs.schema import InputKind
+from conformal._kernels import ranking
+from conformal._kernels.ranking import Standing
+from conformal._tasks.hooks import ScoreTags
+from conformal._typing import Array
+from conformal.scores._base import ClassificationScore
+
+
+class RankedScore(ClassificationScore):
+    """A score of where a class stands among the others, as APS is. Write only `score_standing`.
+
+    Its sets are then found without sorting the rows, and its sums are exact, so ties are safe.
+    """
+
+    input: ClassVar[InputKind] = "probabilities"
+    score_tags: ClassVar[ScoreTags] = ScoreTags(ranks_confidence=False)
+
+    @abstractmethod
+    def score_standing(self, standing: Standing, u: Array) -> Array:
+        """Score classes by their standing, entry by entry.
+
+        The score must never fall from a more probable class to a less probable one, nor when any
+        one of `mass`, `rank`, `p` and `u` rises.
+
+        Args:
+            standing: Where the classes stand.
+            u: The noise, which broadcasts against it.
+
+        Returns:
+            The scores, in the shape that all of those broadcast to.
+        """
+
+    def score(self, y_pred: Array, y_true: Array, u: Array) -> Array:
+        return self.score_standing(ranking.standing_of(y_pred, y_true), self._column(u))[:, 0]
+
+    def score_all(self, y_pred: Array, u: Array) -> Array:
+        return self.score_standing(ranking.standing_of_all(y_pred), self._column(u))
+
+    def select_labels(self, y_pred: Array, threshold: Array, u: Array) -> Array | None:
+        return ranking.sets(self.score_standing, y_pred, threshold, self._column(u))
+
+    def best_column(self, y_pred: Array, u: Array) -> Array:
+        return y_pred.argmax(axis=1)
+
+    def _column(self, u: Array) -> Array:
+        if not self.randomized:
+            return u
+        return u[0] if u.shape[0] == 1 else u[:, None]  # NumPy is quicker with a scalar

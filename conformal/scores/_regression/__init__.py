@@ -1,0 +1,20 @@
+"""The built-in regression scores. Importing a file registers its scores."""
+
+from conformal.scores._regression.boxes import BoxDifference, ScaledBoxDifference
+from conformal.scores._regression.residual import (
+    CQR,
+    AbsoluteDifference,
+    Difference,
+    RelativeDifference,
+    ScaledAD,
+)
+
+__all__ = [
+    "CQR",
+    "AbsoluteDifference",
+    "BoxDifference",
+    "Difference",
+    "RelativeDifference",
+    "ScaledAD",
+    "ScaledBoxDifference",
+]

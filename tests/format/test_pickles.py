@@ -1,0 +1,102 @@
+"""A pickle holds public classes and a versioned state."""
+
+import io
+import pickle
+import subprocess
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import conformal
+import user_scores
+from conformal import Calibrator, NotFittedError, calibrators
+from conformal._format.header import Saved
+from conformal._options import Options
+from conformal.calibrators._base import BaseCalibrator, Core
+from problems import assert_same, problem
+from public_api import public_objects
+from saved_objects import CASES
+
+PUBLIC = dict(public_objects())
+
+
+class Watchful(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert not module.startswith("conformal") or f"{module}:{name}" in PUBLIC
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_no_private_path(name):
+    data = pickle.dumps(CASES[name][0]())
+    Watchful(io.BytesIO(data)).load()
+    assert b"conformal._" not in data  # nor within the bytes that hold a user's function
+
+
+class Labelled(Calibrator):
+    note = "none"
+
+
+def test_a_subclass_keeps_its_class_and_attributes(rng):
+    probs, y = problem("lac", rng, 30)
+    calibrator = Labelled("lac").fit(probs, y)
+    calibrator.note = "March"
+    twin = pickle.loads(pickle.dumps(calibrator))
+    assert (type(twin), twin.note) == (Labelled, "March")
+    assert_same(twin.predict(probs), calibrator.predict(probs))
+
+
+def test_a_newer_pickle_asks_for_an_upgrade(rng):
+    calibrator = Calibrator(user_scores.log_loss).fit(*problem("lac", rng, 30))
+    state = calibrator.__getstate__()
+    state["header"]["version"] = 99
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
+        calibrator.__setstate__(state)
+
+
+def test_only_the_old_paths_are_answered_for():
+    code = "import conformal\ntry: import conformal.core.other\nexcept ImportError: print('absent')"
+    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"absent"
+
+
+class Mean(NamedTuple):
+    values: np.ndarray
+
+    def dump(self):
+        return Saved({"n": len(self.values)}, {"values": self.values})
+
+
+class Shrinking(Options):
+    by: float = 0
+
+
+class Scoreless(BaseCalibrator):
+    __module__ = "conformal"
+    _options_type = Shrinking
+
+    def __init__(self, by=0):
+        self._core = Core(Shrinking(by=by))
+
+    def fit(self, values):
+        self._core.replace(Mean(np.array(values, float)))
+        return self
+
+    def predict(self):
+        return self._fitted().values.mean() - self._options.by
+
+    def _restore(self, saved, task):
+        return Mean(saved.floats("values", (saved.record["n"],)))
+
+
+def test_a_calibrator_without_a_score_saves_loads_and_prints(monkeypatch, tmp_path):
+    for module in calibrators, conformal:
+        monkeypatch.setattr(module, "Scoreless", Scoreless, raising=False)
+    monkeypatch.setattr(calibrators, "__all__", ["Scoreless"])
+    with pytest.raises(NotFittedError):
+        Scoreless().save(tmp_path / "saved")
+    fitted = Scoreless(by=1).fit([2, 4])
+    fitted.save(tmp_path / "saved")
+    for twin in conformal.load(tmp_path / "saved"), pickle.loads(pickle.dumps(fitted)):
+        assert (twin.predict(), repr(twin)) == (2, "Scoreless(by=1.0)")
