@@ -30,11 +30,15 @@ plugins:
             separate_signature: true
             show_bases: false
             show_root_heading: true
+            show_overloads: false
             show_source: false
             filters: ["!^_", "!^tree_"]
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
-  - Start: [index.md, guarantees.md, choosing.md, inputs.md]
-  - Methods: [conditional.md, online.md, cross.md, risk.md, rejection.md]
-  - Workflow: [sklearn.md, evaluation.md, writing-scores.md, jax.md, dask.md, migrating.md]
-  - Reference: [api.md, performance.md, format.md, architecture.md]
+  - Tutorial: [index.md, tutorial.md, guarantees.md]
+  - Guides:
+      - Basics: [choosing.md, inputs.md, evaluation.md]
+      - Methods: [conditional.md, online.md, cross.md, risk.md, rejection.md]
+      - With other tools: [sklearn.md, jax.md, dask.md, migrating.md]
+      - Extending: [writing-scores.md]
+  - Reference: [api.md, glossary.md, performance.md, format.md, architecture.md]

@@ -33,6 +33,8 @@ def pick(matrix: Array, columns: Array) -> Array:
 
 
 def positive_part(values: Array) -> Array:
+    if type(values) is np.ndarray:
+        return np.maximum(values, 0)
     backend = backend_of(values)
     return backend.xp.maximum(values, backend.asarray(0))
 

@@ -15,7 +15,6 @@ import numpy as np
 from conformal._errors import needs_extra
 from conformal._inputs.containers import as_array, column_names
 from conformal._inputs.per_row import require_as_at_fit, without_none
-from conformal._options import read_level
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
@@ -124,11 +123,12 @@ def predict(
         `calibrator.classes_`.
     """
     _require_split(calibrator)
-    alpha = calibrator.alpha if alpha is None else read_level(alpha)
     state = require_fitted(calibrator.__conformal_core__().state, calibrator)
     per_row = without_none({"groups": groups, "weights": weights, "ids": ids})
     require_as_at_fit(per_row.keys(), state.task.schema.per_row)
-    work = partial(_predict, state.task, state.at_level(alpha).at(alpha))
+    work = partial(
+        _predict, state.task, state.thresholds(calibrator.alpha if alpha is None else alpha)
+    )
     sizes, parts = _partitions(y_pred, **per_row)
     sent = _opaque(work)
     jobs = [_delayed(_run)(sent, *part) for part in enumerate(parts)]

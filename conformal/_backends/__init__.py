@@ -33,7 +33,11 @@ _registering = threading.Lock()
 def backend_of(*values: object) -> Backend:
     """Return the back end of the first value that is not NumPy's."""
     for value in values:
-        if type(value) is not np.ndarray and hasattr(value, "dtype"):
+        if (
+            type(value) is not np.ndarray
+            and hasattr(value, "dtype")
+            and not isinstance(value, np.generic)
+        ):
             for name, owns in _LIBRARIES.items():
                 if owns(value):
                     return _finder(name)(value)

@@ -54,6 +54,9 @@ class Backend(ABC):
     def arange(self, stop: int) -> Array:
         return self.asarray(np.arange(stop))
 
+    def flags(self, n_rows: int, value: bool) -> Array:
+        return (self.xp.ones if value else self.xp.zeros)(n_rows, dtype=bool)
+
     def dtype_name(self, values: Array) -> str:
         return values.dtype.type.__name__
 

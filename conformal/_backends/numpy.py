@@ -12,6 +12,7 @@ class NumPy(Backend):
     xp = np
     is_numpy = True
     precision = None
+    asarray = staticmethod(np.asarray)  # type: ignore[assignment]
 
     def cast(self, values: Array, dtype_name: str) -> Array:
         if dtype_name == "bfloat16":

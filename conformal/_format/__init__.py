@@ -1,1 +1,1 @@
-"""The saved file, its versions and its migrations. docs/reference/format.md specifies it."""
+"""The saved file, its versions and its migrations. docs/format.md specifies it."""

@@ -9,7 +9,7 @@ import numpy as np
 from conformal._arrays import any_in_row, row_blocks
 from conformal._backends import NUMPY, Backend
 from conformal._inputs.checks import Checks, InputRule, enforce
-from conformal._inputs.per_row import PerRow
+from conformal._inputs.per_row import NOTHING_PER_ROW, PerRow
 from conformal._kernels import noise
 from conformal._kernels.rounding import Rounding, computable, round_to
 from conformal._kernels.softmax import Softmax, two_columns
@@ -104,7 +104,8 @@ class Batch(NamedTuple):
 
     def block(self, rows: Any) -> Block:
         """Check some rows, draw their noise, and turn logits into probabilities."""
-        y_pred, per_row = computable(self.ordered(self.values[rows])), self.per_row.take(rows)
+        y_pred = computable(self.ordered(self.values[rows]))
+        per_row = self.per_row if self.per_row is NOTHING_PER_ROW else self.per_row.take(rows)
         if not self._clears(y_pred):
             enforce(self.checks.rules + self.rules, self.ordered(self.values), self.name)
         if self.round_to:
@@ -136,7 +137,7 @@ class Batch(NamedTuple):
 
     def valid_rows(self) -> Array:
         """Flag the rows that pass the checks. Only a trace lets a bad row get this far."""
-        valid = self.backend.asarray(self.backend.xp.ones(self.n_rows, dtype=bool))
+        valid = self.backend.flags(self.n_rows, True)
         if self.traced:
             y_pred = computable(self.ordered(self.values))
             for rule in self.checks.rules + self.rules:

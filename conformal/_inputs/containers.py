@@ -10,7 +10,7 @@ import numpy as np
 
 from conformal._arrays import namespace, squeeze_column, widest
 from conformal._backends import NUMPY, Backend, backend_of, is_resident
-from conformal._kernels.rounding import coarsest, precision_of
+from conformal._kernels.rounding import EPSILON, coarsest, precision_of
 from conformal._typing import Array, ArrayLike
 
 
@@ -35,8 +35,8 @@ def as_numbers(value: ArrayLike, name: str, *, pair: bool = False) -> Numbers:
     """Read a numeric argument. Missing entries become NaN, for the checks to report."""
     if isinstance(value, Numbers):
         return value
-    if type(value) is np.ndarray and value.dtype.kind == "f":
-        return Numbers(value, precision_of(value))
+    if type(value) is np.ndarray and (precision := value.dtype.type.__name__) in EPSILON:
+        return Numbers(value, precision)
     if pair and isinstance(value, tuple) and len(value) == 2:
         return _join_columns([as_numbers(column, name) for column in value], name)
     names = column_names(value)

@@ -66,6 +66,9 @@ class PerRow(NamedTuple):
         return PerRow(*[None if column is None else column[rows] for column in self])
 
 
+NOTHING_PER_ROW = PerRow()
+
+
 def require_as_at_fit(given: Set[str], at_fit: Set[str]) -> None:
     for name in sorted(given ^ at_fit):
         raise ValueError(

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from conformal._arrays import namespace, pick, widest
-from conformal._backends import backend_of
+from conformal._backends import NUMPY, backend_of
 from conformal._typing import Array
 
 
@@ -92,7 +92,7 @@ def sets(formula: Formula, y_pred: Array, threshold: Array, u: Array) -> Array |
         return _sets_of_few(formula, y_pred, threshold, u)
 
     # A set is often decided by the top class alone, and mostly by the leading few.
-    top = pick(y_pred, y_pred.argmax(axis=1))[:, None]
+    top = NUMPY.pick(y_pred, y_pred.argmax(axis=1))[:, None]
     decided = formula(Standing(_on_grid(top), 2.0, 0.0, _on_grid(top)), u) > threshold
     floor = np.where(decided, top, _SELECTIVITY * (1 - top) / n_classes)
     mask = y_pred >= np.clip(floor, np.finfo(y_pred.dtype).tiny, top)
@@ -139,10 +139,10 @@ def _cut_off(formula: Formula, leaders: Array, threshold: Array, u: Array) -> tu
     totals = (p.reshape(-1, stride) @ np.ones(stride)).reshape(n_rows, -1)
     before = totals.cumsum(axis=1) - totals
     last = np.maximum(passing(before, 1, p[:, ::stride], stride) - 1, 0)
-    run, skipped = pick(p.reshape(n_rows, -1, stride), last), stride * last
-    masses = pick(before, last)[:, None] + run.cumsum(axis=1) - run
+    run, skipped = NUMPY.pick(p.reshape(n_rows, -1, stride), last), stride * last
+    masses = NUMPY.pick(before, last)[:, None] + run.cumsum(axis=1) - run
     size = skipped + passing(masses, 1 + skipped[:, None], run, 1)
-    return np.where(size, pick(leaders, np.minimum(size, width) - 1), np.inf), size
+    return np.where(size, NUMPY.pick(leaders, np.minimum(size, width) - 1), np.inf), size
 
 
 def _select(y_pred: Array, mask: Array) -> tuple[Array, Array, Array]:

@@ -16,6 +16,7 @@ _UNDERFLOW = {
     "float16": 2.0**-24,
     "bfloat16": 2.0**-126,
 }
+_COMPUTABLE = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Rounding(NamedTuple):
@@ -84,6 +85,8 @@ def round_to(values: Array, precision: str) -> Array:
 
 def computable(values: Array) -> Array:
     """Return the values as float32 or float64, whichever holds them exactly."""
+    if type(values) is np.ndarray and values.dtype in _COMPUTABLE and values.flags.c_contiguous:
+        return values
     backend = backend_of(values)
     is_narrow = backend.dtype_name(values) in ("float32", "float16", "bfloat16")
     return backend.cast(values, "float32" if is_narrow else backend.precision or "float64")

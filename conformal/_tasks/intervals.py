@@ -46,11 +46,11 @@ class IntervalTask(Task[IntervalHooks]):
             return (+1,) if self.options.side == "upper" else (-1,)
         return (-1, +1) if self.score.has_separate_tails else ()
 
-    @property
+    @cached_property
     def n_outputs(self) -> int:
         return math.prod(self.schema.target_shape)
 
-    @property
+    @cached_property
     def n_components(self) -> int:
         return self.n_outputs * max(1, len(self.tails))
 

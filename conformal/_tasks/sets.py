@@ -44,14 +44,15 @@ class SetTask(Task[SetHooks]):
         batch = thresholds.admit(batch)
         mask, is_nan = batch.collect(
             lambda block: self._sets(block, thresholds.of(block)),
-            Output((len(self.classes),), bool),
+            Output(self.classes.array.shape, bool),
             Output((), bool),
         )
         return self.wrap(batch, mask, is_nan, thresholds.basis)
 
     def wrap(self, batch: Batch, mask: Array, is_nan: Array, basis: Basis) -> PredictionSets:
         """Return the result. A row with a NaN score is refused, or under a trace marked."""
-        refuse_nan(self.score, is_nan)
+        if not self.score.score_tags.verified:
+            refuse_nan(self.score, is_nan)
         mask, valid = batch.deliver(mask), batch.deliver(~is_nan)
         if batch.traced:
             valid &= batch.valid_rows()
@@ -109,7 +110,7 @@ class SetTask(Task[SetHooks]):
         threshold = backend.asarray(threshold, float)
         if block.rounding is not None:
             threshold = self.widener(block)(threshold)
-        mask, is_nan = None, backend.xp.zeros_like(y_pred[:, 0], dtype=bool)
+        mask, is_nan = None, backend.flags(y_pred.shape[0], False)
         if threshold.shape[1] == 1:
             mask = self.kernel.select_labels(y_pred, threshold, block.u)
         if mask is None:

@@ -15,7 +15,7 @@ from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.checks import Checks, InputRule
 from conformal._inputs.containers import Numbers, as_array, as_numbers
-from conformal._inputs.per_row import PerRow, require_as_at_fit, without_none
+from conformal._inputs.per_row import NOTHING_PER_ROW, PerRow, require_as_at_fit
 from conformal._inputs.schema import Schema
 from conformal._inputs.suspects import SoftRules
 from conformal._kernels.rounding import EPSILON, allowance, coarsest, precision_of
@@ -101,7 +101,7 @@ class Task(ABC, Generic[S]):
         **per_row: ArrayLike | None,
     ) -> Batch:
         """Read new rows. They are traced if any argument is, or the array that they go `beside`."""
-        batch, schema = self._read(y_pred, y_true, without_none(per_row), beside), self.schema
+        batch, schema = self._read(y_pred, y_true, per_row, beside), self.schema
         if schema.repeats:
             self._warn_if_noise_moves(batch)
         rounding, round_to = allowance(
@@ -115,7 +115,8 @@ class Task(ABC, Generic[S]):
     def answer(self, y_pred: ArrayLike, thresholds: Thresholds, **arguments: Any) -> Result:
         """Read new rows, and predict for them."""
         batch = self.read(y_pred, **arguments)
-        self.warn_of_suspects(batch)
+        if self.soft_rules.rules:
+            self.warn_of_suspects(batch)
         return self.predict(batch, thresholds)
 
     def calibrate(
@@ -128,7 +129,7 @@ class Task(ABC, Generic[S]):
         probe = not self.score.score_tags.verified if probe is None else probe
         if y_true is None:
             raise TypeError("y_true is None. Pass the true label or value of each row.")
-        batch = self._read(y_pred, y_true, without_none(per_row), None)
+        batch = self._read(y_pred, y_true, per_row, None)
         if batch.traced:
             raise TypeError(
                 "fit cannot be traced. Inside jit, use a score object and conformal_quantile."
@@ -182,7 +183,9 @@ class Task(ABC, Generic[S]):
         self, y_pred: ArrayLike, y_true: ArrayLike, per_row: dict[str, Any], beside: Array
     ) -> Batch:
         schema = self.schema
-        require_as_at_fit(per_row.keys(), schema.per_row)
+        per_row = {name: value for name, value in per_row.items() if value is not None}
+        if per_row.keys() != schema.per_row:
+            require_as_at_fit(per_row.keys(), schema.per_row)
         numbers = as_numbers(y_pred, "y_pred", pair=self.score.input == "pair")
         values, backend = numbers.values, backend_of(numbers.values)
         if backend is NUMPY and (per_row or y_true is not None or beside is not None):
@@ -194,7 +197,7 @@ class Task(ABC, Generic[S]):
                 values = backend.asarray(values)
                 precision = coarsest(numbers.precision, precision_of(values))
                 numbers = replace(numbers, precision=precision, origin=backend)
-        traced = backend.is_traced(values)
+        traced = not backend.is_numpy and backend.is_traced(values)
         lone_row = traced and values.shape == schema.row_shape
         if lone_row and schema.classes and values.shape == (2,):
             lone_row = backend.is_mapped(values)  # else two rows of one column, as outside a trace
@@ -203,11 +206,11 @@ class Task(ABC, Generic[S]):
             per_row = {name: as_array(value, name)[None] for name, value in per_row.items()}
         values = schema.conform(values)
         checks, softmax = self._preparation(values)
-        order = schema.column_order(numbers.names)
+        order = None if numbers.names is None else schema.column_order(numbers.names)
         truth = None if y_true is None else self._read_truth(y_true, values)
         return Batch(
             values,
-            PerRow.read(per_row, values.shape[0]),
+            PerRow.read(per_row, values.shape[0]) if per_row else NOTHING_PER_ROW,
             truth and backend.asarray(truth.values),
             backend,
             numbers.origin,

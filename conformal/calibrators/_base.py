@@ -104,7 +104,7 @@ class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
         return self._core.options
 
     def _fitted(self) -> OwnState:
-        return require_fitted(self._core.state, self)
+        return self._core.state or require_fitted(self._core.state, self)
 
     def _settled(self) -> OwnState:
         """Return the state once any work that was put off is done, and its warnings are out."""

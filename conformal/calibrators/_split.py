@@ -245,8 +245,8 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         Returns:
             `PredictionSets`, `Intervals` or `Boxes`, as the score decides.
         """
-        alpha, state = self.alpha if alpha is None else read_level(alpha), self._fitted()
-        thresholds = state.at_level(alpha).at(alpha)
+        state = self._fitted()
+        thresholds = state.own_thresholds if alpha is None else state.thresholds(alpha)
         result = state.task.answer(y_pred, thresholds, groups=groups, weights=weights, ids=ids)
         return cast(ResultType, result)
 

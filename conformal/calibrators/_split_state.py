@@ -9,8 +9,10 @@ import numpy as np
 from conformal._format.header import Record, Saved
 from conformal._inputs.labels import Coded, Labels
 from conformal._inputs.per_row import PerRow
+from conformal._options import read_level
 from conformal._tasks.data import CalibrationData, piled
 from conformal._tasks.task import Task
+from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array
 from conformal.calibrators._quantiles import Guarantee, Quantiles
 
@@ -95,6 +97,14 @@ class SplitState:
             if alpha == self.guarantee.alpha:
                 self.warned.add(alpha)
         return self.quantiles
+
+    def thresholds(self, alpha: float) -> Thresholds:
+        alpha = read_level(alpha)
+        return self.at_level(alpha).at(alpha)
+
+    @cached_property
+    def own_thresholds(self) -> Thresholds:
+        return self.thresholds(self.guarantee.alpha)
 
     def dump(self) -> Saved:
         arrays, labels = {"scores": self.data.scores, "labels": self.data.labels}, {}
