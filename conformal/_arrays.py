@@ -73,3 +73,9 @@ def read_only(values: Array) -> Array:
 def row_blocks(n_rows: int, row_bytes: int) -> Iterator[slice]:
     step = max(1, BLOCK_BYTES // max(1, row_bytes))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def sample_rows(n_rows: int, count: int = 24) -> Array:
+    """Return a few rows, evenly spread."""
+    count = min(n_rows, count)
+    return np.arange(count) * n_rows // max(count, 1)

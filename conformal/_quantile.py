@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conformal._backends import NUMPY, backend_of
+from conformal._backends import NUMPY, backend_of, under_any_settings
 from conformal._inputs.checks import InputRule, enforce
 from conformal._inputs.containers import as_numbers
 from conformal._options import read_level
@@ -15,6 +15,7 @@ _NAN_SCORES = InputRule(
 )
 
 
+@under_any_settings
 def conformal_quantile(scores: ArrayLike, alpha: float) -> float | Any:
     """Return the k-th smallest of n scores, where k = ceil((n + 1)(1 - alpha)).
 

@@ -5,16 +5,15 @@ Each partition is scored where it lives, and only scores travel. The results equ
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial, reduce
-from itertools import pairwise
 from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 
 from conformal._errors import needs_extra
-from conformal._inputs.containers import as_array, column_names
 from conformal._inputs.per_row import require_as_at_fit, without_none
+from conformal._partitions import compute, delayed, opaque, partitions
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
@@ -29,15 +28,11 @@ from conformal.calibrators._quantiles import Guarantee
 from conformal.calibrators._split_state import SplitState
 
 with needs_extra("dask"):
-    import dask
     import dask.array as da
-    from dask.diagnostics.progress import ProgressBar
 
 __all__ = ["fit", "predict"]
 
 C = TypeVar("C", bound=Calibrator[Any])
-
-_delayed: Any = dask.delayed  # type: ignore[attr-defined]
 
 
 def fit(
@@ -65,14 +60,14 @@ def fit(
         The same calibrator.
     """
     _require_split(calibrator)
-    sizes, parts = _partitions(y_pred, y_true=y_true, groups=groups, weights=weights, ids=ids)
+    sizes, parts = partitions(y_pred, y_true=y_true, groups=groups, weights=weights, ids=ids)
     filled = [(index, part) for index, part in enumerate(parts) if sizes[index]]
     if not filled:
         raise ValueError("There are no calibration rows. Pass some held-out rows.")
     core = calibrator.__conformal_core__()
-    blank = _delayed(_learn)(_opaque(core.spec), *filled[0]).compute()
-    work = _opaque(partial(_score, blank, core.options))
-    results = _compute([_delayed(_run)(work, *part) for part in filled], progress)
+    blank = delayed(_learn)(opaque(core.spec), *filled[0]).compute()
+    work = opaque(partial(_score, blank, core.options))
+    results = compute([delayed(_run)(work, *part) for part in filled], progress)
     tasks, scored = zip(*results, strict=True)
     task, data = reduce(Task.merge, tasks), CalibrationData.join(scored)
     core.replace(SplitState.of_all(task, core.options, data))
@@ -129,9 +124,9 @@ def predict(
     work = partial(
         _predict, state.task, state.thresholds(calibrator.alpha if alpha is None else alpha)
     )
-    sizes, parts = _partitions(y_pred, **per_row)
-    sent = _opaque(work)
-    jobs = [_delayed(_run)(sent, *part) for part in enumerate(parts)]
+    sizes, parts = partitions(y_pred, **per_row)
+    sent = opaque(work)
+    jobs = [delayed(_run)(sent, *part) for part in enumerate(parts)]
 
     def lazy(field: int, like: Array) -> da.Array:
         blocks = [
@@ -186,88 +181,3 @@ def _in_partition(index: int) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"In partition {index} of y_pred, counting its rows: {error}") from error
-
-
-def _compute(tasks: list[Any], progress: bool) -> Any:
-    client = getattr(dask.base.get_scheduler(), "__self__", None)  # type: ignore[no-untyped-call]
-    if progress and client is not None:
-        from distributed import progress as show
-
-        futures = client.compute(tasks)
-        show(futures, scheduler=client.scheduler.address)  # type: ignore[no-untyped-call]
-        return client.gather(futures)
-    with ProgressBar() if progress else nullcontext():  # type: ignore[no-untyped-call]
-        return dask.base.compute(*tasks)  # type: ignore[no-untyped-call]
-
-
-def _partitions(y_pred: Any, **others: Any) -> tuple[list[Any], list[dict[str, Any]]]:
-    """Cut every argument at the partition borders of `y_pred`. A size is NaN if it is unknown."""
-    leader, *rest = y_pred if isinstance(y_pred, tuple) and len(y_pred) == 2 else (y_pred,)
-    if not hasattr(leader, "__dask_graph__"):
-        raise TypeError(
-            f"y_pred is a {type(leader).__name__}, not a Dask collection. Use the calibrator's own "
-            "method, which streams a memmap too."
-        )
-    others = {name: value for name, value in others.items() if value is not None}
-    pieces, sizes = _pieces(leader, measure=bool(others or rest))
-    if rest:
-        pieces = list(zip(pieces, _recut(rest[0], sizes, "y_pred[1]"), strict=True))
-    columns = {"y_pred": pieces} | {name: _recut(v, sizes, name) for name, v in others.items()}
-    return sizes, [{name: columns[name][i] for name in columns} for i in range(len(sizes))]
-
-
-def _pieces(collection: Any, *, measure: bool) -> tuple[list[Any], list[Any]]:
-    is_array = isinstance(collection, da.Array)
-    if is_array:
-        collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    # Unoptimised, so that columns of one source share its tasks, and so its order of rows.
-    pieces = list(
-        np.ravel(collection.to_delayed(False)) if is_array else collection.to_delayed(False)
-    )
-    sizes = list(collection.chunks[0]) if is_array else [np.nan] * len(pieces)
-    if measure and np.isnan(sizes).any():
-        sizes = list(_compute([_delayed(len)(piece) for piece in pieces], progress=False))
-    return pieces, sizes
-
-
-def _recut(value: Any, sizes: list[int], name: str) -> list[Any]:
-    borders = np.cumsum([0, *sizes])
-    lazy = hasattr(value, "__dask_graph__")
-    if lazy:
-        pieces, own_sizes = _pieces(value, measure=True)
-    else:
-        value = value if column_names(value) else np.atleast_1d(as_array(value, name))
-        own_sizes = [len(value)]
-    starts = np.cumsum([0, *own_sizes])
-    if starts[-1] != borders[-1]:
-        raise ValueError(
-            f"y_pred has {borders[-1]} rows, but {name} has {starts[-1]}. Pass one for each row."
-        )
-    if not lazy:
-        return [_opaque(_join([value], [span])) for span in pairwise(borders)]
-    recut = []
-    for start, stop in pairwise(borders):
-        first = min(int(np.searchsorted(starts, start, "right")), len(pieces)) - 1
-        needed = range(first, max(first + 1, int(np.searchsorted(starts, stop))))
-        spans = [(max(start - starts[i], 0), stop - starts[i]) for i in needed]
-        recut.append(_delayed(_join)([pieces[i] for i in needed], spans))
-    return recut
-
-
-def _join(pieces: list[Any], spans: list[tuple[int, int]]) -> Any:
-    cut = [
-        getattr(piece, "iloc", piece)[int(start) : int(stop)]
-        for piece, (start, stop) in zip(pieces, spans, strict=True)
-    ]
-    if len(cut) == 1:
-        return cut[0]
-    if hasattr(cut[0], "iloc"):
-        import pandas as pd
-
-        return pd.concat(cut)
-    return (np.ma if any(map(np.ma.is_masked, cut)) else np).concatenate(cut)
-
-
-def _opaque(value: Any) -> Any:
-    """Send a value as it is, where Dask would take it apart."""
-    return _delayed(value, traverse=False, pure=False)

@@ -17,6 +17,7 @@ from conformal._inputs.containers import (
     as_numbers,
     origin_of,
 )
+from conformal._inputs.frames import names_of
 from conformal._inputs.labels import (
     Labels,
     factorize,
@@ -24,6 +25,7 @@ from conformal._inputs.labels import (
     read_true_labels,
     with_rejections,
 )
+from conformal._inputs.names import Names, column_order
 from conformal._stats.selective import Tally
 from conformal._typing import Array, ArrayLike, FloatArray, LabelArray
 from conformal.calibrators._reject import Rejection
@@ -53,6 +55,7 @@ class RejectOptionMixin:
     distance_fn: Any
     predict: Any
     _check_fitted: Any
+    _feature_names: Names | None = None
 
     def confidence(self, X: ArrayLike) -> FloatArray:
         """Say how far each row is from a border between classes.
@@ -64,7 +67,9 @@ class RejectOptionMixin:
             (d- - d+) / (d- + d+) for each row: 0 on a border, and 1 on a prototype.
         """
         self._check_fitted()
-        distances = self._compute_distances_for_rejection(_read_features(X))
+        distances = self._compute_distances_for_rejection(
+            _read_features(X, at_fit=self._feature_names)
+        )
         return lvq_confidence(distances, self.prototype_labels_)
 
     def predict_with_rejection(
@@ -190,6 +195,7 @@ class PrototypeClassifier(RejectOptionMixin):
                 f"{labels.shape}. Pass one label for each prototype."
             )
         self._labels = LVQMargin(prototype_labels=tuple(labels)).prototype_labels
+        self._feature_names = names_of(prototypes)
         self.prototypes_ = read_only(values.copy())
         self.prototype_labels_ = Labels.of(labels).array
         self.classes_ = self._prototype_classes().array
@@ -236,7 +242,7 @@ class PrototypeClassifier(RejectOptionMixin):
         Returns:
             The (n, P) distances to the prototypes.
         """
-        return self._compute_distances_for_rejection(_read_features(X))
+        return self._compute_distances_for_rejection(_read_features(X, at_fit=self._feature_names))
 
     def predict(self, X: ArrayLike) -> LabelArray:
         """Classify rows.
@@ -309,8 +315,9 @@ def _squared_euclidean(X: Array, prototypes: Array) -> Array:
     return cdist(X, prototypes, "sqeuclidean")
 
 
-def _read_features(X: ArrayLike, name: str = "X") -> Array:
+def _read_features(X: ArrayLike, name: str = "X", at_fit: Names | None = None) -> Array:
     numbers = as_numbers(X, name)
+    numbers = numbers.in_order(column_order(name, numbers.names, at_fit))
     values = numbers.values
     if values.ndim < 2 and values.shape != (0,):
         raise ValueError(

@@ -8,9 +8,11 @@ from conformal._arrays import as_columns
 from conformal._exports import publish
 from conformal._inputs.checks import require_finite
 from conformal._inputs.containers import as_column, as_numbers
+from conformal._inputs.frames import names_of
 from conformal._inputs.labels import (
     Coded,
 )
+from conformal._inputs.names import column_order
 from conformal._inputs.per_row import read_groups
 from conformal._results.base import Result, measure
 from conformal._results.coverage import Coverage, read_flags, tabulate
@@ -116,13 +118,15 @@ def interval_score(result: Intervals, y_true: ArrayLike, alpha: float | None = N
         alpha: The level to judge by; the result's own by default.
 
     Returns:
-        The mean Winkler score: the width, plus 2 / alpha times the distance of a miss.
+        The mean Winkler score: the width, plus 2 / alpha times the distance of a miss. For
+        one-sided bounds it is the quantile score: the bound's distance beyond the truth, plus
+        1 / alpha times that of a miss.
 
     >>> interval_score(Intervals([0, 0], [1, 1]), [0.5, 2], alpha=0.1)
     11.0
     """
     measures = measure(result, Intervals, "interval_score")
-    return measures.own_figures(y_true, measures.level(alpha))["interval_score"]
+    return float(measures.own_figures(y_true, measures.level(alpha))["interval_score"])
 
 
 def false_negative_rate(mask: ArrayLike, y_true: ArrayLike) -> float:
@@ -140,6 +144,8 @@ def false_negative_rate(mask: ArrayLike, y_true: ArrayLike) -> float:
         raise ValueError(
             f"mask has shape {kept.shape} and y_true {true.shape}. Pass the same rows."
         )
+    if order := column_order("y_true", names_of(y_true), None, names_of(mask)):
+        true = true[:, order]
     missed, positives = (as_columns(flags).sum(axis=1) for flags in (true & ~kept, true))
     return float((missed / np.maximum(positives, 1)).mean())
 

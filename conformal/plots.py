@@ -62,7 +62,7 @@ def intervals(
     Returns:
         The axes.
     """
-    measure(result, Intervals, "plots.intervals")
+    names = measure(result, Intervals, "plots.intervals").basis.output_names
     ax = _axes(ax)
     lower, upper = (as_columns(np.asarray(end))[:, output] for end in (result.lower, result.upper))
     ends = np.ma.masked_invalid([lower, upper])
@@ -74,7 +74,7 @@ def intervals(
         ax.set_xlabel(str(getattr(x, "name", None) or ""), parse_math=False)
     y = np.empty(0)
     if y_true is not None:
-        y = as_columns(np.asarray(comparable(y_true, result.lower)[0]))[:, output]
+        y = as_columns(np.asarray(comparable(y_true, names, result.lower)[0]))[:, output]
     shown = np.concatenate([ends.compressed(), y])
     low, high = (shown.min(), shown.max()) if len(shown) else (0.0, 1.0)
     margin = 0.06 * (high - low) or 1.0
@@ -273,14 +273,14 @@ def boxes(result: Boxes, y_true: ArrayLike | None = None, *, ax: Axes | None = N
     Returns:
         The axes.
     """
-    measure(result, Boxes, "plots.boxes")
+    names = measure(result, Boxes, "plots.boxes").basis.output_names
     ax = _axes(ax)
     kinds: list[tuple[str, Array, str, Any]] = [
         ("outer", np.asarray(result.outer), _BLUE, "-"),
         ("inner", np.asarray(result.inner), _GREEN, "-"),
     ]
     if y_true is not None:
-        true, hit = np.asarray(comparable(y_true, result.outer)[0]), result.contains(y_true)
+        true, hit = np.asarray(comparable(y_true, names, result.outer)[0]), result.contains(y_true)
         kinds += [("true", true[hit], _INK, "--"), ("missed", true[~hit], _RED, "--")]
     if not ax.images:
         corners = np.concatenate([drawn for _, drawn, _, _ in kinds]).reshape(-1, 2)

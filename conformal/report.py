@@ -5,14 +5,12 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from conformal._errors import names_misspelt_keywords, needs_extra
 from conformal._inputs.per_row import read_groups
-from conformal._results.base import Basis, Result, measure
+from conformal._results.base import Result, measure
 from conformal._results.coverage import Coverage, tabulate, worst_first
 from conformal._stats.ranks import count_distribution
-from conformal._tables import Table
+from conformal._tables import Table, shorten
 from conformal._typing import ArrayLike
 
 if TYPE_CHECKING:
@@ -33,14 +31,16 @@ class Report:
         overall: The rows covered.
         p_value: The chance that a valid calibration covers this few rows, or fewer.
         verdict: What that means, in words.
-        mean_size: The mean number of labels, width, or area of the outer box.
+        mean_size: The mean number of labels, width, or area of the outer box. For one-sided
+            bounds, their mean distance from the truth.
         empty_share: The share of results that hold nothing.
         singleton_share: The share of sets of one label; None in regression.
         infinite_share: The share of results of infinite size, or of sets of every class.
         interval_score: The mean Winkler score; None unless the result is `Intervals`.
         by_class: The coverage of each class; empty in regression.
         by_group: The coverage of each group, if any were given.
-        by_size: The coverage within bins of size.
+        by_size: The coverage within bins of size, or of a one-sided bound.
+        side: "upper" or "lower" for one-sided bounds, and otherwise None.
     """
 
     alpha: float
@@ -55,6 +55,7 @@ class Report:
     by_class: dict[Any, Coverage]
     by_group: dict[Any, Coverage]
     by_size: dict[Any, Coverage]
+    side: str | None = None
 
     @property
     def coverage(self) -> float:
@@ -105,11 +106,14 @@ class Report:
     def _tables(self) -> list[Table]:
         is_sets = self.singleton_share is not None
         figures = {
-            "mean size": (self.mean_size, _figure),
+            f"mean distance to the {self.side} bound" if self.side else "mean size": (
+                self.mean_size,
+                _figure,
+            ),
             "empty": (self.empty_share, _share),
             "one label": (self.singleton_share, _share),
             "every label" if is_sets else "infinite": (self.infinite_share, _share),
-            "Winkler score": (self.interval_score, _figure),
+            "quantile score" if self.side else "Winkler score": (self.interval_score, _figure),
         }
         summary = [["coverage", "{} ({})".format(*_cells(self.overall)[1:])]]
         summary += [
@@ -121,6 +125,7 @@ class Report:
             rows = [[_name(kind, key), *_cells(part)] for key, part in ordered[:_ROWS_SHOWN]]
             if len(ordered) > _ROWS_SHOWN:
                 rows.append([f"and {len(ordered) - _ROWS_SHOWN} more", "", "", ""])
+            kind = "bound" if kind == "size" and self.side else kind
             tables.append(Table([f"{kind}, worst first", "rows", "coverage", "95% interval"], rows))
         return tables
 
@@ -156,28 +161,51 @@ def evaluate(
     every, alpha, n = measures.covered(y_true), measures.level(alpha), len(result)
     covered = every[:, [every.sum(axis=0).argmin()]]
     overall = Coverage(int(covered.sum()), n)
-    chance = count_distribution(n, alpha, _calibration_size(measures.basis))
+    chance = count_distribution(n, alpha, measures.calibration_size(y_true, alpha))
     p_value = min(1.0, every.shape[1] * float(chance.cdf(overall.covered)))
     figures, classes = measures.own_figures(y_true, alpha), measures.true_classes(y_true)
+    by_class = {} if classes is None else tabulate(covered, classes)
+    by_group = {} if groups is None else tabulate(covered, read_groups(groups, n))
+    verdict = _verdict(overall, alpha, chance, p_value, every.shape[1])
+    if p_value > _FALSE_ALARMS:
+        verdict = (
+            _neglected("class", by_class, alpha) + _neglected("group", by_group, alpha) + verdict
+        )
     return Report(
         alpha=alpha,
         overall=overall,
         p_value=p_value,
-        verdict=_verdict(overall, alpha, chance, p_value, every.shape[1]),
-        mean_size=float(measures.sizes().mean()),
+        verdict=verdict,
+        mean_size=measures.mean_size(y_true),
         empty_share=float(measures.is_empty().mean()),
         singleton_share=figures.get("singleton_share"),
         infinite_share=float(measures.is_everything().mean()),
         interval_score=figures.get("interval_score"),
-        by_class={} if classes is None else tabulate(covered, classes),
-        by_group={} if groups is None else tabulate(covered, read_groups(groups, n)),
+        by_class=by_class,
+        by_group=by_group,
         by_size=tabulate(covered, measures.size_bins()),
+        side=figures.get("side"),
     )
 
 
-def _calibration_size(basis: Basis) -> float | None:
-    size = basis.effective_n or basis.n_calibration
-    return None if size is None else float(np.ravel(size)[0])
+def _neglected(kind: str, parts: dict[Any, Coverage], alpha: float) -> str:
+    """Name the classes or groups that are missed far more often than alpha, beyond any doubt."""
+    poor, level = max(1 - 2 * alpha, (1 - alpha) / 2), 1 - _FALSE_ALARMS / max(len(parts), 1)
+    found = [
+        (key, part)
+        for key, part in worst_first(parts)
+        if part.rate < poor
+        and (part.interval(level)[1] < poor or (not part.covered and alpha**part.n < 1 - level))
+    ]
+    if not found:
+        return ""
+    (key, part), remedy = found[0], "class_conditional=True" if kind == "class" else "groups="
+    others = f", and {len(found) - 1} more fall far short" * (len(found) > 1)
+    return (
+        f"The {kind} {shorten(repr(key), 60)} is covered in only {part.covered:,} of its "
+        f"{part.n:,} rows{others}. To cover each {kind} by itself, calibrate with {remedy}, on "
+        "enough rows of each. "
+    )
 
 
 def _verdict(overall: Coverage, alpha: float, chance: Any, p_value: float, n_outputs: int) -> str:
@@ -202,7 +230,7 @@ def _name(kind: str, key: Any) -> str:
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def _share(value: float) -> str:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import NonNegativeFloat, PositiveFloat
 
+from conformal._backends import under_any_settings
 from conformal._inputs.containers import as_column, as_numbers
 from conformal._options import Level, Options
 from conformal._stats.ranks import Target
@@ -27,6 +28,7 @@ class _Relaxation(Options):
     target_size: NonNegativeFloat = 0
 
 
+@under_any_settings
 def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -> jax.Array:
     """Smooth `conformal_quantile`, which this approaches as `smoothness` shrinks.
 
@@ -68,6 +70,7 @@ def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -
     return jnp.add(root, (shares * (values - fixed)).sum())
 
 
+@under_any_settings
 def size_loss(
     y_pred: ArrayLike,
     y_true: ArrayLike,

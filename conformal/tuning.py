@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
@@ -19,19 +19,23 @@ from conformal._inputs.labels import (
 from conformal._options import Level, Options, changed_options
 from conformal._results.base import Result, measure
 from conformal._results.coverage import tabulate
+from conformal._results.intervals import Intervals
+from conformal._results.sets import PredictionSets
 from conformal._stats.ranks import Target
 from conformal._tables import Table
 from conformal._tasks.spec import converted_once
 from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator
 from conformal.scores import Score
-from conformal.scores._names import ScoreLike
+from conformal.scores._names import IntervalScoreLike, ScoreLike, SetScoreLike
 from conformal.scores._registry import list_scores, name_of, takes
 
 if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = ["Comparison", "ScoreSummary", "compare", "tune"]
+
+_Objective: TypeAlias = Literal["size", "adaptivity"]
 
 _TEMPERATURES = (1.0, 0.5, 0.75, 1.5, 2.0)
 # The coverage of a smaller bin of sizes is mostly noise.
@@ -42,7 +46,7 @@ class _Splitting(Options):
     seed: NonNegativeInt
     n_splits: PositiveInt = 1
     share: Level = 0.5
-    objective: Literal["size", "adaptivity"] = "size"
+    objective: _Objective = "size"
 
 
 class ScoreSummary(NamedTuple):
@@ -52,7 +56,7 @@ class ScoreSummary(NamedTuple):
         score: The score's name and options.
         coverage: On the test half.
         coverage_sd: Its standard deviation between splits.
-        mean_size: Labels, width or area.
+        mean_size: Labels, width or area; for one-sided bounds, their distance from the truth.
         worst_size_coverage: Of the least covered bin of sizes that has 30 rows or more.
         worst_class_coverage: Of the least covered class, over all splits; NaN in regression.
     """
@@ -150,12 +154,39 @@ def compare(
     return Comparison(tuple(rows), skipped)
 
 
+@overload
+def tune(
+    y_pred: ArrayLike,
+    y_true: ArrayLike,
+    score: SetScoreLike = ...,
+    alpha: float = ...,
+    objective: _Objective = ...,
+    **options: Any,
+) -> Calibrator[PredictionSets]: ...
+@overload
+def tune(
+    y_pred: ArrayLike,
+    y_true: ArrayLike,
+    score: IntervalScoreLike,
+    alpha: float = ...,
+    objective: _Objective = ...,
+    **options: Any,
+) -> Calibrator[Intervals]: ...
+@overload
+def tune(
+    y_pred: ArrayLike,
+    y_true: ArrayLike,
+    score: ScoreLike,
+    alpha: float = ...,
+    objective: _Objective = ...,
+    **options: Any,
+) -> Calibrator: ...
 def tune(
     y_pred: ArrayLike,
     y_true: ArrayLike,
     score: ScoreLike = "raps",
     alpha: float = 0.1,
-    objective: Literal["size", "adaptivity"] = "size",
+    objective: _Objective = "size",
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     temperatures: Sequence[float] | None = None,
@@ -222,9 +253,9 @@ def tune(
         result = choosing.result(trial, choosing)
         if objective == "size":
             nearby = [trial.predict(choosing.y_pred, alpha=level) for level in nearby_levels]
-            return sum(map(metrics.mean_size, [result, *nearby])), 0.0
+            return sum(measure(each).mean_size(choosing.y_true) for each in [result, *nearby]), 0.0
         gaps = np.abs(_rates_by_size(result, choosing.y_true) - (1 - start.alpha))
-        return float(gaps.max()), metrics.mean_size(result)
+        return float(gaps.max()), measure(result).mean_size(choosing.y_true)
 
     return build(min(candidates, key=loss)).fit(calibrating.y_pred, calibrating.y_true)
 
@@ -274,7 +305,9 @@ def _summarise(
         old, new = data.split(0.5, rng)
         result = old.result(calibrator, new)
         worst = _rates_by_size(result, new.y_true).min()
-        figures.append([metrics.coverage(result, new.y_true), metrics.mean_size(result), worst])
+        figures.append(
+            [metrics.coverage(result, new.y_true), measure(result).mean_size(new.y_true), worst]
+        )
         if (classes := (measures := measure(result)).true_classes(new.y_true)) is not None:
             for label, part in tabulate(measures.covered(new.y_true), classes).items():
                 by_class[label] = np.add(by_class.get(label, 0), part)

@@ -139,3 +139,24 @@ def test_a_worker_stopped_mid_run(client, rng):
     killer.join()
     assert stopped[0] > 0
     np.testing.assert_array_equal(found.scores_, Calibrator("raps").fit(probs, y).scores_)
+
+
+def test_columns_of_a_shuffled_frame_stay_with_their_rows(rng):
+    frame = pd.DataFrame({"key": rng.integers(50, size=800), "mean": 100 * rng.normal(size=800)})
+    frame["y"] = frame["mean"] + rng.normal(size=800)
+    expected = Calibrator("absolute_difference").fit(frame["mean"], frame.y).threshold_
+    lazy = dd.from_pandas(frame, npartitions=8)
+
+    def threshold(y_pred, y):
+        return conformal.dask.fit(Calibrator("absolute_difference"), y_pred, y).threshold_
+
+    moved, kept, ordered = lazy.shuffle("key"), lazy.shuffle("key").persist(), lazy.sort_values("y")
+    assert threshold(moved["mean"], moved.y) == expected
+    assert threshold(kept["mean"].values, kept.y.values) == expected
+    for y in moved.y.values, moved.y:
+        with pytest.raises(ValueError, match="one run of a shuffle"):
+            threshold(moved["mean"].values, y)
+    with pytest.warns(conformal.ConformalWarning, match="one run of a shuffle"):
+        assert threshold(ordered["mean"].values, ordered.y.values) == expected
+    with pytest.warns(conformal.ConformalWarning, match="one run of a shuffle"):
+        threshold(moved["mean"], frame.y)

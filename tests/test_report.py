@@ -1,6 +1,10 @@
+import pickle
+
+import jax
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.metrics import mean_pinball_loss
 
 from conformal import Boxes, Calibrator, Intervals, PredictionSets, Rejector, evaluate, metrics
 from problems import ALL, problem
@@ -81,3 +85,74 @@ def test_a_shift_raises_the_alarm(rng):
     assert not report.consistent
     assert "too low" in report.verdict
     assert "clearly above" in evaluate(intervals, y[1000:] / 2).verdict
+
+
+@pytest.mark.parametrize("way", ["groups", "classes", "weighted groups"])
+def test_a_small_cell_is_judged_by_its_own_rows(way, rng):
+    alarms, runs, small = [], 300, np.arange(2000) < 40
+    for _ in range(runs):
+        old, new = rng.random(2000), rng.random(500)
+        if way == "classes":
+            calibrator = Calibrator("lac", class_conditional=True).fit(old, small)
+            result, y = calibrator.predict(new), np.ones(500, bool)
+        else:
+            more = {"weights": np.ones(2000)} if way == "weighted groups" else {}
+            calibrator = Calibrator("absolute_difference").fit(0 * old, old, groups=small, **more)
+            result, y = calibrator.predict(0 * old, groups=np.arange(2000) < 500, **more)[:500], new
+        alarms.append(not evaluate(result, y).consistent)
+    # The rank is rounded up, so the true rate lies a little below 5%.
+    assert 0.005 < np.mean(alarms) <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / runs)
+
+
+def test_a_small_group_does_not_hide_a_fault_in_a_large_one(rng):
+    y, small = rng.normal(size=4000), np.arange(4000) < 10
+    intervals = (
+        Calibrator("absolute_difference").fit(0 * y, y, groups=small).predict(0 * y, groups=small)
+    )
+    assert not evaluate(intervals, 1.12 * y).consistent
+
+
+@pytest.mark.parametrize("way", ["weights", "groups"])
+def test_a_pytree_keeps_what_the_verdict_needs(way, rng):
+    y, more = rng.normal(size=300), {way: rng.choice([1, 30], 300, p=[0.9, 0.1])}
+    calibrator = Calibrator("absolute_difference").fit(0 * y, y, **more)
+    result = calibrator.predict(np.zeros(300), **{way: np.full(300, 30)})
+    twins = [jax.jit(lambda same: same)(result), pickle.loads(pickle.dumps(result))]
+    if way == "groups":
+        twins.append(jax.vmap(calibrator.to_jax().predict)(np.zeros(300), groups=np.full(300, 30)))
+    expected = evaluate(result, 1.3 * y).p_value
+    assert [evaluate(twin, 1.3 * y).p_value for twin in twins] == pytest.approx(
+        [expected] * len(twins), 1e-4
+    )
+    assert (
+        expected
+        > 2
+        * evaluate(Intervals(*np.asarray(result).T, alpha=0.1, n_calibration=300), 1.3 * y).p_value
+    )
+
+
+def test_the_verdict_opens_with_a_class_that_is_never_covered(rng):
+    labels, p = np.where(np.arange(4000) % 30, "ok", "fraud"), rng.uniform(0, 0.1, 4000)
+    for by_class in False, True:
+        sets = (
+            Calibrator("lac", classes=["ok", "fraud"], class_conditional=by_class)
+            .fit(p, labels)
+            .predict(p)
+        )
+        opening = (
+            "Coverage is" if by_class else "The class 'fraud' is covered in only 0 of its 134 rows"
+        )
+        assert evaluate(sets, labels).verdict.startswith(opening)
+
+
+@pytest.mark.parametrize("side", ["upper", "lower"])
+def test_one_sided_bounds_get_finite_figures(side):
+    bounds, y, open_end = np.array([3.0, 4, 5, 6]), np.array([1.0, 3, 5, 8]), np.full(4, np.inf)
+    if side == "upper":
+        report = evaluate(Intervals(-open_end, bounds, alpha=0.25), y)
+    else:
+        report = evaluate(Intervals(-bounds, open_end, alpha=0.25), -y)
+    assert (report.side, report.coverage, report.infinite_share) == (side, 0.75, 0)
+    assert report.mean_size == (2 + 1 + 0 + 2) / 4
+    assert report.interval_score == pytest.approx(mean_pinball_loss(y, bounds, alpha=0.75) / 0.25)
+    assert "inf " not in str(report)

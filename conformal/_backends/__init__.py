@@ -4,8 +4,8 @@ import importlib
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from array_api_compat import is_jax_array, is_torch_array
@@ -21,7 +21,11 @@ __all__ = [
     "is_resident",
     "is_traced",
     "register_pytree",
+    "under_any_settings",
 ]
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # The name of each file, and how to know its arrays.
 _LIBRARIES: dict[str, Callable[[Any], bool]] = {"jax": is_jax_array, "torch": is_torch_array}
@@ -55,6 +59,19 @@ def is_traced(value: object) -> bool:
 
 def is_resident(value: object) -> bool:
     return backend_of(value).is_resident(value)
+
+
+def under_any_settings(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep a user's strict settings, which are meant for their own arithmetic, out of ours."""
+
+    @wraps(function)
+    def relaxed(*args: P.args, **kwargs: P.kwargs) -> T:
+        if "jax" not in sys.modules or not (backend := backend_named("jax")).is_strict():
+            return function(*args, **kwargs)
+        with backend.relaxed():
+            return function(*args, **kwargs)
+
+    return relaxed
 
 
 def register_pytree(cls: type) -> None:

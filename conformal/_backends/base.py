@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,13 @@ class Backend(ABC):
         """Whether results for these values belong to this library, and not to NumPy."""
         return self.is_resident(values)
 
+    def is_strict(self) -> bool:
+        """Whether the user has forbidden mixing dtypes or ranks, or sending constants."""
+        return False
+
+    def relaxed(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
     def holds(self, labels: Array) -> bool:
         """Whether its arrays can hold these NumPy labels exactly."""
         return labels.dtype.kind in "biuf"
@@ -70,6 +78,9 @@ class Backend(ABC):
         """Return one entry of each row."""
         return self.xp.take_along_axis(matrix, self.asarray(columns)[:, None], axis=1)[:, 0]
 
+    def take_rows(self, table: Array, rows: Array) -> Array:
+        return self.asarray(table)[rows]
+
     def row_sums(self, *arrays: Array) -> tuple[Array, ...]:
         """Sum each array along its last axis, in its own dtype."""
         return tuple(array.sum(axis=-1, dtype=array.dtype) for array in arrays)
@@ -92,8 +103,8 @@ class Backend(ABC):
 
     def min_by_code(self, matrix: Array, codes: Array) -> Array:
         """Return each row's least entry among the columns of each code, from 0 up."""
-        members = (np.flatnonzero(codes == code).tolist() for code in range(codes.max() + 1))
-        return self.xp.stack([self.xp.min(matrix[:, own], axis=1) for own in members], axis=1)
+        own = self.asarray(codes == np.arange(codes.max() + 1)[:, None])
+        return self.xp.min(self.xp.where(own, matrix[:, None], np.inf), axis=2)
 
     def map_labels(self, score: Callable[[Array], Array], y_pred: Array) -> Array:
         """Return the (n, K) results of giving every row each label in turn."""

@@ -25,6 +25,9 @@ class NumPy(Backend):
     def pick(self, matrix: Array, columns: Array) -> Array:
         return matrix[np.arange(len(matrix)), columns]
 
+    def take_rows(self, table: Array, rows: Array) -> Array:
+        return table[rows]
+
     def running_max(self, matrix: Array) -> Array:
         return np.maximum.accumulate(matrix, axis=1)
 

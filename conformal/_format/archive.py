@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -30,14 +30,19 @@ def write(path: FilePath, header: Header, arrays: dict[str, Any]) -> None:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: create the folder {target.parent} first.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save to {path}: it is a folder or a device. Name a file.")
+    # A rename would replace a read-only file, and root may write to any.
+    if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+        raise PermissionError(f"Cannot save to {path}: it is read-only. Name another file.")
     scratch = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with scratch.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, scratch)
             np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
@@ -53,6 +58,7 @@ def read(path: FilePath) -> tuple[Header, dict[str, Array]]:
         with reporting_damage(path):
             archive = zipfile.ZipFile(file)
             members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+            _require_whole_directory(file, len(members))
         if "header" not in members:
             raise foreign
         if members["header"].file_size > MAX_HEADER_BYTES + 128:
@@ -80,6 +86,14 @@ def reporting_damage(path: FilePath) -> Iterator[None]:
             f"{path} is cut short or damaged ({type(error).__name__}: {error}). "
             "Copy or save it again."
         ) from error
+
+
+def _require_whole_directory(file: BinaryIO, n_members: int) -> None:
+    """No checksum covers a zip's directory, in which one damaged entry can swallow the next."""
+    file.seek(-22, os.SEEK_END)
+    end = file.read()
+    if end.startswith(b"PK\x05\x06") and int.from_bytes(end[10:12], "little") != n_members:
+        raise ValueError("its directory has lost an array")
 
 
 def _read_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:

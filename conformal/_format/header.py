@@ -32,8 +32,10 @@ class SchemaRecord(Record):
     row_shape: tuple[int, ...]
     target_shape: tuple[int, ...]
     names: tuple[Any, ...] | None
+    other_names: tuple[tuple[str, tuple[Any, ...]], ...]
     classes: list[Any] | None
     by_prototype: bool
+    masks: bool
     per_row: list[str]
     precisions: list[Precision]
     target_precision: Precision

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from conformal._format.header import VERSION, Header
 from conformal._typing import Array
 
@@ -25,7 +27,7 @@ def schema_from_1(schema: dict[str, Any], *, groups: bool, weights: bool) -> dic
     given = {"groups": groups, "ids": schema.pop("has_ids"), "weights": weights}
     schema["per_row"] = [name for name in given if given[name]]
     schema["backend_precision"] = schema.pop("jax_precision")
-    return schema
+    return schema | {"other_names": (), "masks": False}
 
 
 def _from_1(old: dict[str, Any], arrays: dict[str, Array]) -> Contents:
@@ -36,6 +38,9 @@ def _from_1(old: dict[str, Any], arrays: dict[str, Array]) -> Contents:
         schema = schema_from_1(schema, groups=has_groups, weights="weights" in arrays)
     if state is not None and old["calibrator"] in ("Calibrator", "CQRCalibrator"):
         state = {"labels": {} if state["groups"] is None else {"groups": state["groups"]}}
+    if state is not None and old["calibrator"] == "OnlineCalibrator":
+        by_series = arrays["counts"].reshape(len(state["groups"] or [None]), -1, 3)
+        arrays |= {"rows": by_series.max(axis=(1, 2)), "lags": np.zeros(len(arrays["counts"]))}
     return {
         "version": 2,
         "calibrator": old["calibrator"],

@@ -6,6 +6,7 @@ become inert stand-ins, from which the functions below rebuild what `save` would
 
 import importlib
 import sys
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 
 from conformal._format.migrations import schema_from_1
 from conformal._inputs.labels import Coded, Labels
+from conformal._options import Options
 from conformal._typing import Array
 
 # A file of format 1 can mean no other built-in score than these.
@@ -26,7 +28,7 @@ SCORE_NAMES = frozenset(
 )
 
 _GONE = {
-    "core": "errors labels quantile results schema",
+    "core": "errors labels options quantile results schema",
     "calibrators": "cqr cross online reference reject risk rows selective split trackers",
     "scores": "base boxes functions interval_scorer probability prototype ranked registry "
     "residual scorer scorers set_scorer wrapping",
@@ -39,9 +41,16 @@ _MODULES = {"conformal.core"} | {
 _HOMES = ("", ".scores", ".scores._classification", ".scores._regression", ".sklearn")
 
 
-class _Options(dict[str, Any]):
+class _Attributes:
+    """Any object that was pickled as its attributes."""
+
+
+class _Options:
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.update(state["__dict__"])
+        self._values: dict[str, Any] = state["__dict__"]
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(self._values.items())
 
 
 class _Rows(NamedTuple):
@@ -84,10 +93,11 @@ def _function_score(name: str, token: str, packed: bytes | None, options: dict[s
 
 
 _STAND_INS: dict[str, Any] = {
-    **dict.fromkeys(["Recipe", "Schema", "Adaptive", "QuantileTracking"], SimpleNamespace),
+    **dict.fromkeys(["Recipe", "Schema", "Adaptive", "QuantileTracking"], _Attributes),
     **dict.fromkeys(["Scoring", "Guarantee", "Crossing", "Tracking", "Rejection"], _Options),
     **dict.fromkeys(["SetScorer", "IntervalScorer"], _scorer),
     "Labels": Labels,
+    "Options": Options,
     "Rows": _Rows,
     "Cut": _Cut,
     "_Model": _Model,
@@ -150,7 +160,7 @@ def result_state(old: dict[str, Any]) -> dict[str, Any]:
     basis = {
         "alpha": old["alpha"],
         "n_calibration": old["n_calibration"],
-        "effective_n": old.get("_effective_n"),
+        "cell_sizes": old.get("_effective_n") and np.array([[old["_effective_n"]]]),
         "promised": old.get("_promised", True),
         "joint": old.get("_joint", True),
         "classes": None if classes is None else classes.array,
@@ -167,6 +177,7 @@ def snapshot_state(old: dict[str, Any]) -> dict[str, Any]:
         "n_calibration": old["n_calibration"],
         "alpha": old["alpha"],
         "groups": _items(groups),
+        "cell_sizes": None,
         "score": scorer.score,
         "options": dict(scorer.options),
         "data": schema_from_1(_schema(scorer.schema), groups=groups is not None, weights=False),
@@ -177,16 +188,21 @@ def wrapper_state(old: dict[str, Any]) -> dict[str, Any]:
     """Return the attributes of a scikit-learn wrapper."""
     if "_models" not in old:
         return old
-    models = [each._asdict() if isinstance(each, _Model) else each for each in old["_models"]]
-    return old | {"_models": models}
+    kind = old["calibrator_"].score.input
+    models = [
+        each._asdict() if isinstance(each, _Model) else {"point": each, "input": kind}
+        for each in old["_models"]
+    ]
+    return {**old, "_models": models}
 
 
 def _items(labels: Labels | None) -> list[Any] | None:
     return None if labels is None else list(labels.items)
 
 
-def _schema(schema: SimpleNamespace) -> dict[str, Any]:
-    return vars(schema) | {
+def _schema(schema: Any) -> dict[str, Any]:
+    return {
+        **vars(schema),
         "classes": _items(schema.classes),
         "precisions": sorted(schema.precisions),
     }

@@ -17,7 +17,10 @@ from conformal._typing import Array
 
 
 class Block(NamedTuple):
-    """Some rows of a batch, checked and ready for a score."""
+    """Some rows of a batch, checked and ready for a score.
+
+    `masked` flags the classes whose logit is -inf, and is None if there can be none.
+    """
 
     rows: slice
     y_pred: Array
@@ -25,6 +28,7 @@ class Block(NamedTuple):
     rounding: Rounding | None
     per_row: PerRow
     y_true: Array
+    masked: Array | None
 
     def take(self, positions: Array) -> "Block":
         """Return some rows of a regression block, whose rounding is the same for all."""
@@ -114,11 +118,13 @@ class Batch(NamedTuple):
         if self.softmax and y_pred.ndim == 1:
             y_pred = two_columns(y_pred, self.softmax.logits)
         u = 1.0 if self.seed is None else noise.uniform(self._hashes(y_pred, per_row), self.seed)
-        rounding = self.rounding
+        rounding, masked = self.rounding, None
+        if self.softmax and self.softmax.masks and (self.traced or y_pred.min() == -np.inf):
+            masked = y_pred == -np.inf
         if self.softmax and (self.softmax.logits or self.softmax.temperature != 1):
             y_pred, rounding = self.softmax.apply(y_pred, rounding)
         y_true = None if self.y_true is None else self.y_true[rows]
-        return Block(rows, y_pred, u, rounding, per_row, y_true)
+        return Block(rows, y_pred, u, rounding, per_row, y_true, masked)
 
     def on_host(self, feature: str) -> "Batch":
         """Return the batch for work that only NumPy can do."""

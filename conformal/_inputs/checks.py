@@ -20,14 +20,16 @@ class InputRule(NamedTuple):
         flags: Marks the faulty entries or rows of a block.
         problem: Completes the sentence "y_pred has ... in 3 of 10 rows".
         advice: The remedy, or a function that derives it from the first faulty row.
-        effect: "refuse" the call, "warn", or "refuse_most": refuse calibration rows if most of
-            them have the fault, since it then looks like a slip of the hand.
+        effect: "refuse" the call, "warn", or "refuse_many": refuse calibration rows if more than
+            `share` of them have the fault, since it then looks like a slip of the hand.
+        share: For "refuse_many".
     """
 
     flags: Callable[[Array], Array]
     problem: str
     advice: str | Callable[[Array], str]
-    effect: Literal["refuse", "warn", "refuse_most"] = "refuse"
+    effect: Literal["refuse", "warn", "refuse_many"] = "refuse"
+    share: float = 0.5
 
 
 class Checks(NamedTuple):
@@ -129,6 +131,13 @@ NOT_BINARY = InputRule(
     lambda block: (block != 0) & (block != 1),
     "values other than 0 and 1",
     "Pass booleans, and check that the arguments are not swapped.",
+)
+
+INVERTED_BOX = InputRule(
+    lambda block: block[..., 2:] < block[..., :2],
+    "x2 < x1 or y2 < y1",
+    "These look like (x, y, width, height). Pass the corners (x1, y1, x2, y2).",
+    "warn",
 )
 
 FINITE = Checks((NOT_FINITE,), lambda block: np.isfinite(block).all())

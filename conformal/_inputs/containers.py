@@ -1,8 +1,8 @@
 """Turns whatever holds the user's data into an array, by position and without copying."""
 
 import numbers
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Set, Sized
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -10,8 +10,12 @@ import numpy as np
 
 from conformal._arrays import namespace, squeeze_column, widest
 from conformal._backends import NUMPY, Backend, backend_of, is_resident
+from conformal._inputs import frames
+from conformal._inputs.names import Names
 from conformal._kernels.rounding import EPSILON, coarsest, precision_of
 from conformal._typing import Array, ArrayLike
+
+_PLAIN_NUMBERS = {bool, int, float}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +31,15 @@ class Numbers:
 
     values: Array
     precision: str
-    names: tuple[Any, ...] | None = None
+    names: Names | None = None
     origin: Backend = NUMPY
+
+    def in_order(self, order: list[int] | None) -> "Numbers":
+        if order is None or self.names is None:
+            return self
+        return replace(
+            self, values=self.values[:, order], names=tuple(self.names[i] for i in order)
+        )
 
 
 def as_numbers(value: ArrayLike, name: str, *, pair: bool = False) -> Numbers:
@@ -37,15 +48,18 @@ def as_numbers(value: ArrayLike, name: str, *, pair: bool = False) -> Numbers:
         return value
     if type(value) is np.ndarray and (precision := value.dtype.type.__name__) in EPSILON:
         return Numbers(value, precision)
-    if pair and isinstance(value, tuple) and len(value) == 2:
-        return _join_columns([as_numbers(column, name) for column in value], name)
-    names = column_names(value)
-    if names and (len(set(value.dtypes)) > 1 or _has_nullable_columns(value)):
-        columns = [column for _, column in value.items()] if hasattr(value, "iloc") else value
-        joined = _join_columns([as_numbers(column, name) for column in columns], name)
-        return Numbers(joined.values, joined.precision, names)
-    values = _numeric(as_array(value, name), name)
-    return Numbers(values, precision_of(values), names, origin_of(value))
+    if pair and type(value) is not frames.Columns and isinstance(value, tuple) and len(value) == 2:
+        columns = [as_numbers(column, name) for column in value]
+        names = tuple(column.names[0] for column in columns if column.names)
+        return _join_columns(columns, name, names if len(set(names)) == 2 else None)
+    _refuse_unsupported(value, name)
+    values = None if _must_go_by_column(value) else as_array(value, name)
+    if (values is None or values.dtype == object) and (table := frames.columns_of(value)):
+        return _join_columns(
+            [as_numbers(column, name) for column in table.columns], name, table.names
+        )
+    values = _numeric(values, name)
+    return Numbers(values, precision_of(values), frames.names_of(value), origin_of(value))
 
 
 def origin_of(value: object) -> Backend:
@@ -53,9 +67,9 @@ def origin_of(value: object) -> Backend:
     return backend if backend.gets_results(value) else NUMPY
 
 
-def as_delivered(value: ArrayLike) -> Array:
+def as_delivered(value: ArrayLike, name: str) -> Array:
     """Return an array of the back end that results for this value would go to."""
-    return backend_of(value).to_numpy(value) if origin_of(value) is NUMPY else value
+    return as_array(value, name) if origin_of(value) is NUMPY else value
 
 
 def as_array(value: ArrayLike, name: str) -> Array:
@@ -70,16 +84,12 @@ def as_array(value: ArrayLike, name: str) -> Array:
     return array
 
 
-def column_names(value: ArrayLike) -> tuple[Any, ...] | None:
-    is_frame = hasattr(value, "columns") and hasattr(value, "dtypes")
-    is_frame = is_frame and getattr(value, "ndim", 2) == 2  # a Dask series has both too
-    return tuple(value.columns) if is_frame else None
-
-
 def is_missing(item: object) -> bool:
     if item is None or type(item).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return True
-    return isinstance(item, float | np.floating) and bool(np.isnan(item))
+    if isinstance(item, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(item))
+    return isinstance(item, float | np.floating | Decimal) and bool(item != item)
 
 
 def as_column(values: Array, name: str, n_rows: int | None = None) -> Array:
@@ -94,39 +104,75 @@ def as_column(values: Array, name: str, n_rows: int | None = None) -> Array:
     return values
 
 
+def _must_go_by_column(value: ArrayLike) -> bool:
+    """One array of several dtypes would hide the coarsest of their precisions."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.names is not None
+    return isinstance(value, frames.Columns) or frames.has_several_dtypes(value)
+
+
 def _refuse_unsupported(value: object, name: str) -> None:
-    if hasattr(value, "__dask_graph__"):
+    if is_resident(value):
+        return
+    if hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None:
         raise TypeError(
             f"{name} is a Dask collection, which may not fit in memory. Use conformal.dask.fit "
             "and conformal.dask.predict, or load it yourself with .compute()."
         )
-    if hasattr(value, "toarray"):
+    if hasattr(type(value), "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
+    if hasattr(type(value), "collect"):
+        raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
     is_array = hasattr(value, "__array__") or hasattr(value, "__len__")
     if isinstance(value, str | bytes | Mapping | Set) or not (is_array or _is_number(value)):
         raise TypeError(
             f"{name} has the unsupported type {type(value).__name__}. Pass a list, or an array "
-            "or frame from NumPy, pandas, polars, PyTorch or JAX."
+            "or frame from NumPy, pandas, polars, Arrow, PyTorch or JAX."
         )
 
 
 def _convert(value: Any, name: str) -> Array:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         return np.where(value.mask, np.array(None), value.data.astype(object))
+    if isinstance(value, frames.Columns):
+        return np.stack([as_array(column, name).astype(object) for column in value.columns], 1)
     if isinstance(value, list | tuple):
         return _from_sequence(value, name)
+    if frames.is_series(value):
+        return frames.series_values(value)
     return backend_of(value).to_numpy(value)
 
 
 def _from_sequence(items: Any, name: str) -> Array:
-    if items and backend_of(items[0]) is not NUMPY:
-        items = [as_array(item, name) for item in items]
-    try:
+    types = set(map(type, items))
+    if types <= _PLAIN_NUMBERS:
+        return np.asarray(items)
+    # NumPy would drop the masks of rows, and cannot read a tensor that has a gradient.
+    if any(map(_needs_converting, types)):
+        items = [as_array(item, name) if _needs_converting(type(item)) else item for item in items]
+    items = frames.aligned_rows(items)
+    if len({0 if isinstance(item, str | bytes) else _length(item) for item in items}) > 1:
+        raise ValueError(f"{name} has rows of different lengths. Give each the same.")
+    # As text, the 1 of [1, "a"] would become "1", and every entry as long as the longest.
+    if not _holds_text(items, types):
         array = np.asarray(items)
-    except ValueError as error:
-        raise ValueError(f"{name} has rows of different lengths. Give each the same.") from error
-    # NumPy would turn the 1 of [1, "a"], or the NaN of ["a", nan], into text.
-    return np.asarray(items, dtype=object) if array.dtype.kind in "US" else array
+        if array.dtype.kind not in "US":
+            return array
+    return np.asarray(items, dtype=object)
+
+
+def _length(item: Any) -> int:
+    return len(item) if isinstance(item, Sized) and getattr(item, "ndim", None) != 0 else 0
+
+
+def _needs_converting(kind: type) -> bool:
+    return issubclass(kind, np.ma.MaskedArray) or hasattr(kind, "detach")
+
+
+def _holds_text(items: Any, types: set[type]) -> bool:
+    if types <= {list, tuple} and items:
+        types = set(map(type, items[0]))
+    return any(issubclass(kind, str | bytes) for kind in types)
 
 
 def _numeric(values: Array, name: str) -> Array:
@@ -148,23 +194,21 @@ def _numeric(values: Array, name: str) -> Array:
     raise TypeError(f"{name} has dtype {values.dtype}. Convert it to real numbers.")
 
 
-def _join_columns(columns: list[Numbers], name: str) -> Numbers:
+def _join_columns(columns: list[Numbers], name: str, names: Names | None) -> Numbers:
+    if len(columns) == 1 and columns[0].values.ndim == 2:  # one column that holds whole rows
+        return replace(columns[0], names=None)
     parts = [squeeze_column(column.values) for column in columns]
-    if any(part.ndim > 1 or part.shape != parts[0].shape for part in parts):
-        shapes = " and ".join(str(part.shape) for part in parts)
+    if not parts or any(part.ndim > 1 or part.shape != parts[0].shape for part in parts):
+        shapes = " and ".join(str(part.shape) for part in parts) or "none"
         raise ValueError(f"{name} has columns of shapes {shapes}. Give each one value a row.")
     if len({part.dtype for part in parts}) > 1:
         parts = [widest(part) for part in parts]
     return Numbers(
         namespace(*parts).stack(parts, axis=-1),
         coarsest(*(column.precision for column in columns)),
-        origin=next((column.origin for column in columns if column.origin is not NUMPY), NUMPY),
+        names,
+        next((column.origin for column in columns if column.origin is not NUMPY), NUMPY),
     )
-
-
-def _has_nullable_columns(value: Any) -> bool:
-    """pandas would hand these over as Python objects, and forget their precision."""
-    return hasattr(value, "iloc") and not all(isinstance(dtype, np.dtype) for dtype in value.dtypes)
 
 
 def _is_number(item: object) -> bool:
@@ -172,4 +216,4 @@ def _is_number(item: object) -> bool:
 
 
 def _is_row(item: object) -> bool:
-    return isinstance(item, list | np.ndarray)
+    return isinstance(item, list | np.ndarray) or frames.is_series(item)

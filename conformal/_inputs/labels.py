@@ -9,9 +9,19 @@ import numpy as np
 from conformal._arrays import any_in_row, any_known, namespace, read_only, to_numpy
 from conformal._backends import backend_of, is_traced
 from conformal._errors import describe_rows, preview
-from conformal._inputs.containers import as_array, as_column, column_names, is_missing
-from conformal._inputs.names import match_names
+from conformal._inputs.containers import as_array, as_column, is_missing
+from conformal._inputs.frames import columns_of, names_of
+from conformal._inputs.names import (
+    Names,
+    are_default,
+    column_order,
+    find_names,
+    spelling,
+)
 from conformal._typing import Array, ArrayLike
+
+_LONG_LABEL = 256
+_FEW_LABELS = 1024
 
 
 class Labels:
@@ -52,6 +62,9 @@ class Labels:
                 f"Traced labels cannot tell {preview(self.items)} apart. Use small integers, or "
                 "pass the labels as a NumPy array that is not an argument of the jitted function."
             )
+        if len(self) <= _FEW_LABELS:  # needs no gather, so it suits any layout of the rows
+            matches = labels[..., None] == backend.asarray(self.array)
+            return xp.where(matches.any(axis=-1), matches.argmax(axis=-1), -1)
         order = np.argsort(self.array)
         ordered = backend.asarray(self.array[order])
         at = xp.minimum(xp.searchsorted(ordered, labels), len(self) - 1)
@@ -124,7 +137,9 @@ def label_array(items: Iterable[Any]) -> Array:
     """Return labels in a typed array if they share a type, and as objects otherwise."""
     plain = [_plain(item) for item in items]
     types = {type(item) for item in plain}
-    if len(types) == 1 and types <= {bool, int, float, str}:
+    # In a typed array, every string would take the room of the longest.
+    is_long = types == {str} and max(map(len, plain)) > _LONG_LABEL
+    if len(types) == 1 and types <= {bool, int, float, str} and not is_long:
         array = np.array(plain)
         if array.tolist() == plain:
             return array
@@ -140,6 +155,8 @@ def factorize(labels: Array) -> tuple[Labels, Array]:
         distinct, codes = np.unique(labels, return_inverse=True)
         return Labels.of(distinct), codes
     items = labels.tolist()
+    if any(map(_is_time_type, set(map(type, items)))):
+        items = list(map(_plain, items))
     seen = list(dict.fromkeys(items))
     try:
         ordered = sorted(seen)
@@ -151,12 +168,17 @@ def factorize(labels: Array) -> tuple[Labels, Array]:
 
 def read_labels(value: ArrayLike, name: str, n_rows: int | None = None) -> Array:
     """Read one label a row. The rows of a 2-D argument become tuples."""
-    labels = as_array(value, name)
+    if (table := columns_of(value)) and len(table.columns) > 1:
+        columns = [map(_plain, read_labels(column, name, n_rows)) for column in table.columns]
+        return np.fromiter(zip(*columns, strict=True), object)
+    labels = as_array(table.columns[0] if table and table.columns else value, name)
     if not is_traced(labels):
         labels = to_numpy(labels)
         _refuse_missing(labels, name)
-        if labels.dtype.kind in "Mm":
-            labels = labels.astype(f"{labels.dtype.kind}8[us]")  # the finest unit that Python has
+        if labels.dtype.kind in "Mm" and labels.ndim == 2:
+            labels = np.array([list(map(_plain, row)) for row in labels], object).reshape(
+                labels.shape
+            )
         if labels.ndim == 2 and labels.shape[1] > 1:
             labels = np.fromiter(map(tuple, labels.tolist()), object, len(labels))
     return as_column(labels, name, n_rows)
@@ -175,8 +197,8 @@ def read_true_labels(y_true: ArrayLike, classes: Labels, n_rows: int) -> Array:
     """Return the column of each true label, given as a label or as a one-hot row."""
     values = as_array(y_true, "y_true")
     if values.ndim == 2 and values.shape[1] > 1 and not isinstance(classes.items[0], tuple):
-        return as_column(_from_one_hot(values, column_names(y_true), classes), "y_true", n_rows)
-    labels = read_labels(values, "y_true", n_rows)
+        return as_column(_from_one_hot(values, names_of(y_true), classes), "y_true", n_rows)
+    labels = read_labels(y_true if values.ndim == 2 else values, "y_true", n_rows)
     columns = classes.find(labels)
     if not any_known(columns < 0):
         return columns
@@ -209,15 +231,17 @@ def _from_one_hot(values: Array, names: tuple[Any, ...] | None, classes: Labels)
     if backend.is_numpy:
         _refuse_missing(values, "y_true")
     columns = np.arange(values.shape[1])
-    if names and names != tuple(columns) and all(name in classes.positions for name in names):
-        columns = np.array([classes.positions[name] for name in names])
+    # A frame may leave out the classes that no row has.
+    present = [] if names is None or are_default(names) else _find_classes(names, classes)
+    if present and -1 not in present and len(set(present)) == len(present):
+        columns = np.array(present)
     elif values.shape[1] != len(classes):
         raise ValueError(
             f"y_true has shape {values.shape}, but there are {len(classes)} classes. Pass one "
             "label a row. Are y_pred and y_true swapped?"
         )
-    elif names and names != tuple(columns) and (order := match_names(names, classes.items)):
-        columns = np.argsort(order)
+    else:
+        column_order("y_true", names, None, classes.items)  # refuses names that point elsewhere
     hot = values == 1
     valid = (hot.sum(axis=1) == 1) & (hot | (values == 0)).all(axis=1)
     if any_known(~valid):
@@ -226,6 +250,11 @@ def _from_one_hot(values: Array, names: tuple[Any, ...] | None, classes: Labels)
             "one label a row. Are y_pred and y_true swapped?"
         )
     return backend.xp.where(valid, backend.asarray(columns)[hot.argmax(axis=1)], -1)
+
+
+def _find_classes(names: Names, classes: Labels) -> list[int]:
+    exact = find_names(classes.items, names, None)
+    return find_names(classes.items, names, spelling) if -1 in exact else exact
 
 
 def _refuse_missing(labels: Array, name: str) -> None:
@@ -242,7 +271,18 @@ def _refuse_missing(labels: Array, name: str) -> None:
         )
 
 
+def _is_time_type(kind: type) -> bool:
+    return issubclass(kind, np.datetime64 | np.timedelta64) or hasattr(kind, "asm8")
+
+
 def _plain(item: Any) -> Any:
+    """Return the Python value that a label is, so that it is one label in every container."""
     if isinstance(item, tuple):
         return tuple(map(_plain, item))
+    if getattr(item, "nanosecond", 0) or getattr(item, "nanoseconds", 0):
+        item = item if getattr(item, "tzinfo", None) else item.asm8
+    if isinstance(item, np.datetime64 | np.timedelta64):
+        # Python's times end at microseconds, so a finer one stays as it is.
+        coarse = item.astype(f"{item.dtype.kind}8[us]")
+        return coarse.item() if coarse == item else item
     return item.item() if isinstance(item, np.generic) else item

@@ -12,8 +12,10 @@ import numpy as np
 from conformal._arrays import to_numpy
 from conformal._backends import is_traced
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
-from conformal._inputs.containers import as_column, as_numbers
+from conformal._inputs.containers import as_array, as_column, as_numbers
+from conformal._inputs.frames import Columns, columns_of, names_of
 from conformal._inputs.labels import Coded, read_labels
+from conformal._inputs.names import Names, column_order
 from conformal._kernels.noise import hash_ids
 from conformal._typing import Array, ArrayLike
 
@@ -47,9 +49,17 @@ class PerRow(NamedTuple):
     ids: Annotated[Array | None, read_ids] = None
 
     @classmethod
-    def read(cls, given: Mapping[str, ArrayLike], n_rows: int) -> "PerRow":
-        readers = {name: cls.__annotations__[name].__metadata__[0] for name in given}
-        return cls(**{name: read(given[name], n_rows) for name, read in readers.items()})
+    def read(
+        cls, given: Mapping[str, ArrayLike], n_rows: int, at_fit: Mapping[str, Names]
+    ) -> "PerRow":
+        """Read the arguments, with their columns in the order of the names that `fit` saw."""
+        read = {}
+        for name, value in given.items():
+            if name in at_fit and (order := column_order(name, names_of(value), at_fit[name])):
+                table = columns_of(value) or Columns(at_fit[name], list(as_array(value, name).T))
+                value = table.in_order(order)
+            read[name] = cls.__annotations__[name].__metadata__[0](value, n_rows)
+        return cls(**read)
 
     @classmethod
     def join(cls, parts: Sequence["PerRow"]) -> "PerRow":
@@ -75,6 +85,14 @@ def require_as_at_fit(given: Set[str], at_fit: Set[str]) -> None:
             f"{name} were {'not ' * (name in given)}passed to fit. Pass them to every call or to "
             "none: the guarantee needs all rows treated alike."
         )
+
+
+def names_by_argument(given: Mapping[str, ArrayLike]) -> dict[str, Names]:
+    """Return the names that later calls are held to. Those of ids and weights do not matter."""
+    found = {
+        name: names_of(value) for name, value in given.items() if name not in ("ids", "weights")
+    }
+    return {name: names for name, names in found.items() if names}
 
 
 def without_none(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,11 +4,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from conformal._arrays import squeeze_column
-from conformal._backends import is_traced
 from conformal._errors import preview
-from conformal._inputs.containers import Numbers, as_array, as_numbers, column_names
-from conformal._inputs.labels import Labels, factorize, read_labels
-from conformal._inputs.names import match_names
+from conformal._inputs.classes import (
+    check_single_column,
+    classes_from_names,
+    classes_of_prototypes,
+    refuse_saved_index,
+)
+from conformal._inputs.containers import Numbers, as_numbers
+from conformal._inputs.labels import Labels
+from conformal._inputs.names import Names, are_default, column_order, match_names
 from conformal._inputs.per_row import require_as_at_fit
 from conformal._kernels.rounding import coarsest
 from conformal._typing import Array, ArrayLike
@@ -28,8 +33,10 @@ class Schema:
         row_shape: Of `y_pred`; () for a single column.
         target_shape: Of a row of `y_true`, in regression.
         names: The column names of `y_pred`, if it had any.
+        other_names: Those of `y_true` and of the per-row arguments, as (argument, names).
         classes: The label of each column, in classification.
         by_prototype: Whether the columns are prototypes, and not the classes in their order.
+        masks: Whether a logit of -inf gives an infinite score. In format 1 it did not.
         per_row: The names of the arguments that came with the rows, such as "groups".
         precisions: Every precision that `y_pred` came in.
         target_precision: The coarsest that a regression `y_true` came in.
@@ -42,9 +49,11 @@ class Schema:
 
     row_shape: tuple[int, ...]
     target_shape: tuple[int, ...] = ()
-    names: tuple[Any, ...] | None = None
+    names: Names | None = None
+    other_names: tuple[tuple[str, Names], ...] = ()
     classes: Labels | None = None
     by_prototype: bool = False
+    masks: bool = True
     per_row: frozenset[str] = frozenset()
     precisions: frozenset[str] = frozenset()
     target_precision: str = "float64"
@@ -58,17 +67,21 @@ class Schema:
     def merge(self, other: "Schema") -> "Schema":
         """Return the schema of both sets of rows together."""
         require_as_at_fit(other.per_row, self.per_row)
-        for name in ("row_shape", "target_shape", "classes", "names"):
-            mine, theirs = getattr(self, name), getattr(other, name)
-            if mine != theirs and not (name == "names" and None in (mine, theirs)):
-                mine, theirs = (getattr(value, "items", value) for value in (mine, theirs))
-                raise ValueError(
-                    f"Cannot merge rows that differ in {name}: {mine} and {theirs}. "
-                    "Fit both on the same columns, in the same way."
-                )
+        _require_same("row_shape", self.row_shape, other.row_shape)
+        _require_same("target_shape", self.target_shape, other.target_shape)
+        _require_same("classes", *(each.classes and each.classes.items for each in (self, other)))
+        mine, theirs = ({"y_pred": each.names, **dict(each.other_names)} for each in (self, other))
+        for argument in mine.keys() & theirs.keys():
+            first, second = mine[argument], theirs[argument]
+            if first != second and first and second and len(first) > 1:
+                same = match_names(first, second) == list(range(len(first)))
+                if not (same or are_default(first) or are_default(second)):
+                    _require_same(f"the names of {argument}", first, second)
         return replace(
             self,
             names=self.names or other.names,
+            other_names=tuple(sorted((dict(other.other_names) | dict(self.other_names)).items())),
+            masks=self.masks and other.masks,
             precisions=self.precisions | other.precisions,
             target_precision=coarsest(self.target_precision, other.target_precision),
             backend_precision=_coarser(self.backend_precision, other.backend_precision),
@@ -96,33 +109,25 @@ class Schema:
             + advice
         )
 
-    def column_order(self, names: tuple[Any, ...] | None) -> list[int] | None:
-        """Return where the fitted columns stand in a frame, or None to read it by position."""
-        if names is None or names == self.names:
-            return None
-        labels = self.classes.items if self.classes and not self.by_prototype else None
-        numbered = names == tuple(range(len(names)))
-        if len(names) == 1:
-            if not numbered and any(match_names(names, w[:1]) for w in (self.names, labels) if w):
-                raise ValueError(
-                    f"A single column is read as the second class, but this one is {names[0]!r}, "
-                    "the first. Pass the other column, or both."
-                )
-            return None
-        order = match_names(names, self.names) if self.names else None
-        if labels and not (order or numbered):
-            order = match_names(names, labels)
-        overlap = self.names and not numbered and set(names) & set(self.names)
-        # Several outputs go with the columns of y_true, which are read by position.
-        if (order and self.target_shape) or (overlap and not order):
-            raise ValueError(
-                f"y_pred has the columns {preview(names)}, but fit saw "
-                f"{preview(self.names or ())}. Pass the same columns, in "
-                f"{'the same' if self.target_shape else 'any'} order."
-            )
-        return order
+    def names_of(self, argument: str) -> Names | None:
+        return dict(self.other_names).get(argument)
 
-    def read_targets(self, y_true: ArrayLike, y_pred: Array) -> Numbers:
+    def order_of(self, y_pred: Numbers) -> list[int] | None:
+        """Return where the fitted columns stand in `y_pred`, or None to read it by position."""
+        names = y_pred.names
+        labels = self.classes.items if self.classes and not self.by_prototype else None
+        if names and len(names) == 1 and self.classes:
+            is_series = y_pred.values.ndim == 1
+            if self.row_shape or names != self.names or not self.precisions:
+                check_single_column(
+                    names[0], is_series, self.names if self.row_shape else None, labels
+                )
+            if self.row_shape:
+                return None
+        at_fit = self.names if len(self.names or ()) == len(names or ()) else None
+        return column_order("y_pred", names, at_fit, labels or self.names_of("y_true"))
+
+    def read_targets(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
         """Read regression targets, one row for each row of `y_pred`."""
         targets = as_numbers(y_true, "y_true")
         values, shape = squeeze_column(targets.values), (y_pred.shape[0], *self.target_shape)
@@ -131,13 +136,22 @@ class Schema:
                 f"y_pred has shape {y_pred.shape}, so y_true must have shape {shape}, but it has "
                 f"shape {targets.values.shape}. Pass one target for each prediction."
             )
-        order = match_names(targets.names or (), self.names or ())
-        if order and order != sorted(order):
+        targets = replace(targets, values=values.reshape(shape))
+        if not self.target_shape:
+            return targets
+        if moved and (targets.names is None or are_default(targets.names)):
             raise ValueError(
-                "y_true has the columns of y_pred in another order. Pass them as "
-                f"{preview(self.names or ())}."
+                "The columns of y_pred have moved since fit, and y_true has no names to follow "
+                f"them by. Name its columns, or pass both in the order {preview(self.names or ())}."
             )
-        return replace(targets, values=values.reshape(shape))
+        return targets.in_order(column_order("y_true", targets.names, *self.output_names))
+
+    @property
+    def output_names(self) -> tuple[Names | None, Names | None]:
+        """What `y_true` and `y_pred` called a regression's several outputs."""
+        if not self.target_shape:
+            return None, None
+        return self.names_of("y_true"), self.names if self.row_shape == self.target_shape else None
 
 
 def classification_schema(
@@ -151,66 +165,47 @@ def classification_schema(
     if values.ndim not in (1, 2) or values.shape[1:] == (0,):
         raise ValueError(f"y_pred has shape {values.shape}. Pass (n, K): one column a class.")
     width = values.shape[1] if values.ndim == 2 else 2
-    if values.ndim == 1 or names == tuple(range(width)):
-        names = None
+    refuse_saved_index(y_pred)
+    are_named = values.ndim == 2 and names is not None and names != tuple(range(width))
     if column_labels is not None:
-        classes = _classes_of_columns(column_labels, classes, values)
+        classes = classes_of_prototypes(column_labels, classes, values)
     elif classes is None:
-        classes = _classes_from_names(names, y_true) or Labels.of(range(width))
+        classes = classes_from_names(names, y_true) if names and are_named else None
+        classes = classes or Labels.of(range(width))
     elif len(classes) != width:
         raise ValueError(
             f"y_pred has shape {y_pred.values.shape}, but classes names {len(classes)} columns. "
             "Pass one column for each class, not hard labels."
         )
-    elif names and (order := match_names(names, classes.items)):
-        names = tuple(names[position] for position in order)
-    return Schema(values.shape[1:], (), names, classes, by_prototype=column_labels is not None)
+    if names and are_named and column_labels is None:
+        order = column_order("y_pred", names, None, classes.items)
+        names = tuple(names[position] for position in order) if order else names
+    return Schema(values.shape[1:], (), names, (), classes, by_prototype=column_labels is not None)
 
 
 def regression_schema(y_pred: Numbers, y_true: ArrayLike, kind: InputKind) -> Schema:
     values = squeeze_column(y_pred.values)
-    targets = squeeze_column(as_numbers(y_true, "y_true").values)
+    truth = as_numbers(y_true, "y_true")
+    targets = squeeze_column(truth.values)
     row_shape, form = _ROW_SHAPES.get(kind, (values.shape[1:2], "(n,) or (n, d)"))
     if not values.ndim or values.shape[1:] != row_shape or row_shape == (0,):
         swapped = targets.ndim > values.ndim and targets.shape[1:] == row_shape
         hint = " Are y_pred and y_true swapped?" * swapped
         raise ValueError(f"y_pred has shape {values.shape}, but this score needs {form}.{hint}")
     target_shape = {"pair": (), "raw": targets.shape[1:2]}.get(kind, row_shape)
-    return Schema(row_shape, target_shape, y_pred.names if row_shape else None)
+    schema = Schema(row_shape, target_shape, y_pred.names)
+    if not (target_shape and truth.names):
+        return schema
+    names = schema.read_targets(truth, values, moved=False).names or ()
+    return replace(schema, other_names=(("y_true", names),))
 
 
-def _classes_of_columns(labels: tuple[Any, ...], classes: Labels | None, values: Array) -> Labels:
-    if values.shape[1:] != (len(labels),):
+def _require_same(what: str, mine: object, theirs: object) -> None:
+    if mine != theirs:
         raise ValueError(
-            f"y_pred has shape {values.shape}, but there are {len(labels)} prototype labels. "
-            "Pass one column for each prototype."
+            f"Cannot merge rows that differ in {what}: {mine} and {theirs}. "
+            "Fit both on the same columns, in the same way."
         )
-    distinct = factorize(Labels.of(labels).array)[0]
-    if classes is not None and set(classes.items) != set(distinct.items):
-        raise ValueError(
-            f"classes is {preview(classes.items)}, but the prototypes have the labels "
-            f"{preview(distinct.items)}. Name the same classes in both, or leave classes out."
-        )
-    return classes or distinct
-
-
-def _classes_from_names(names: tuple[Any, ...] | None, y_true: ArrayLike | None) -> Labels | None:
-    """Column names are the classes if the true labels are found among them."""
-    if names is None or len(set(names)) < len(names):
-        return None
-    if y_true is None:
-        return Labels.of(names)
-    values = squeeze_column(as_array(y_true, "y_true"))
-    if values.ndim > 1 or is_traced(values):
-        seen = set(column_names(y_true) or ())
-    else:
-        seen = set(factorize(read_labels(values, "y_true"))[0].items)
-    if seen & set(names):
-        return Labels.of(names)
-    if all(isinstance(name, str) and name.removeprefix("-").isdecimal() for name in names):
-        numbers = [int(name) for name in names]
-        return Labels.of(numbers) if seen & set(numbers) else None
-    return None
 
 
 def _coarser(first: str | None, second: str | None) -> str | None:

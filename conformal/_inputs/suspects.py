@@ -5,31 +5,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformal._backends import is_traced
+from conformal._arrays import sample_rows, to_numpy
 from conformal._errors import warn
 from conformal._inputs.batch import Batch
 from conformal._inputs.checks import InputRule, describe_fault, flag_rows
 from conformal._typing import Array
 
+_ENOUGH_ROWS = 10
+
 
 class SoftRules(NamedTuple):
-    """The rules that do not refuse a row by itself. Their flags are (rows, rules)."""
+    """The rules that do not refuse a row by itself, each with the argument that it is about.
 
-    rules: Sequence[InputRule]
+    Their flags are (rows, rules).
+    """
+
+    rules: Sequence[tuple[str, InputRule]]
 
     def flag(self, batch: Batch) -> Array:
-        if not self.rules or is_traced(batch.values):
+        if not self.rules or batch.traced:
             return np.zeros((0, len(self.rules)), bool)
-        values = batch.ordered(batch.values)
-        return np.stack([flag_rows(rule, values) for rule in self.rules], axis=1)
+        arguments = {"y_pred": batch.ordered(batch.values), "y_true": batch.y_true}
+        flags = np.zeros((batch.n_rows, len(self.rules)), bool)
+        for column, (name, rule) in zip(flags.T, self.rules, strict=True):
+            if arguments[name] is not None:
+                column[:] = flag_rows(rule, arguments[name])
+        return flags
 
     def warn_of_rows(self, suspects: Array) -> None:
-        for flags, rule in zip(suspects.T, self.rules, strict=True):
+        for flags, (name, rule) in zip(suspects.T, self.rules, strict=True):
             if rule.effect == "warn" and flags.any():
-                warn(describe_fault(rule, "y_pred", flags))
+                warn(describe_fault(rule, name, flags))
 
-    def judge_majority(self, suspects: Array) -> None:
-        """Refuse calibration rows of which most have one fault."""
-        for flags, rule in zip(suspects.T, self.rules, strict=True):
-            if rule.effect == "refuse_most" and flags.mean() > 0.5:
-                raise ValueError(describe_fault(rule, "y_pred", flags))
+    def refuse_many(self, suspects: Array) -> None:
+        """Refuse calibration rows of which too many have one fault."""
+        for flags, (name, rule) in zip(suspects.T, self.rules, strict=True):
+            if rule.effect == "refuse_many" and flags.mean() > rule.share:
+                raise ValueError(describe_fault(rule, name, flags))
+
+
+def warn_if_probabilities(batch: Batch) -> None:
+    """Logits hardly ever lie between 0 and 1 and sum to one."""
+    if batch.traced or not batch.n_rows or not 0 <= batch.values[(0,) * batch.values.ndim] <= 1:
+        return
+    rows = to_numpy(batch.values[sample_rows(batch.n_rows)]).astype(float)
+    if rows.ndim == 1:
+        fits, how = len(rows) >= 2 * _ENOUGH_ROWS, "lies between 0 and 1"
+    else:
+        tolerance = 0.05 if len(rows) >= _ENOUGH_ROWS else 1e-5
+        fits, how = bool((abs(rows.sum(axis=1) - 1) < tolerance).all()), "has rows that sum to one"
+    if fits and ((rows >= 0) & (rows <= 1)).all():
+        warn(
+            f"y_pred {how}, so it looks like probabilities, but it is read as logits. Pass the "
+            "model's logits, or use a score for probabilities without logits=True."
+        )

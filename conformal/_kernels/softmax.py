@@ -18,12 +18,14 @@ class Softmax(NamedTuple):
         temperature: Divides the logits, or the log-probabilities.
         one_column: Whether `fit` had a binary model's single column.
         keeps_logits: Whether the score wants the logits themselves.
+        masks: Whether they are logits, of which -inf rules a class out.
     """
 
     logits: bool
     temperature: float
     one_column: bool
     keeps_logits: bool
+    masks: bool
 
     def apply(self, y_pred: Array, rounding: Rounding | None) -> tuple[Array, Rounding | None]:
         """Return the probabilities, and the rounding error that they inherit."""

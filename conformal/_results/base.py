@@ -1,17 +1,22 @@
 """What all results share: immutable rows, the calibration behind them, and a way to be measured."""
 
+import dis
+import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from conformal._arrays import any_in_row, any_known, read_only, to_numpy
 from conformal._backends import is_traced, register_pytree
-from conformal._errors import describe_rows, needs_extra
+from conformal._errors import describe_rows, needs_extra, warn
 from conformal._format import release_0_1
 from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.containers import as_array
 from conformal._inputs.labels import Coded, Labels
+from conformal._inputs.names import Names
 from conformal._options import read_level
 from conformal._typing import Array, ArrayLike
 
@@ -30,18 +35,23 @@ class Basis(NamedTuple):
     Attributes:
         alpha: The miscoverage level.
         n_calibration: The number of calibration rows.
-        effective_n: What those rows are worth, after weights or clustering.
+        cell_sizes: What the rows behind each threshold are worth: (groups, 1 or classes). None if
+            all the rows stand behind every threshold, and count alike.
         promised: Whether alpha is a promise, and not just a description.
         joint: Whether a row's outputs are covered together.
         classes: The label of each column, in classification.
+        output_names: What `y_true` and `y_pred` called a regression's several outputs.
+        receipt: What a stream needs to recognise a result that it issued.
     """
 
     alpha: float | None = None
     n_calibration: int | None = None
-    effective_n: float | None = None
+    cell_sizes: Any = None
     promised: bool = True
     joint: bool = True
     classes: Labels | None = None
+    output_names: tuple[Names | None, Names | None] = (None, None)
+    receipt: dict[str, Any] | None = None
 
 
 class Result(ABC):
@@ -52,6 +62,8 @@ class Result(ABC):
     _row_fields: ClassVar[tuple[str, ...]]
 
     _basis: Basis
+    # The row of `cell_sizes` that each prediction went by, if there are several.
+    _groups: Array | None = None
 
     @property
     def alpha(self) -> float | None:
@@ -87,9 +99,22 @@ class Result(ABC):
         if not isinstance(rows, slice):
             rows = as_array(rows, "index").reshape(-1)
             if not is_traced(rows):
-                rows = np.arange(len(self))[rows if rows.size else []]
+                rows = _positions(to_numpy(rows), len(self))
         arrays = {name: array[rows] for name, array in self._arrays().items()}
         return assemble(type(self), self._basis, **arrays)
+
+    def __iter__(self) -> Iterator[Self]:
+        """Go through the rows, each as a result of one row."""
+        if len(self.__match_args__) == 2 and _is_unpacking_two(inspect.currentframe()):
+            advice = "Use .{} and .{}.".format(*self.__match_args__)
+            if len(self) != 2:
+                raise ValueError(
+                    f"Unpacking {type(self).__name__} gives its {len(self)} rows. {advice}"
+                )
+            warn(
+                f"Unpacking {type(self).__name__} gives its two rows, and not two columns. {advice}"
+            )
+        return (self[row : row + 1] for row in range(len(self)))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable.")
@@ -120,17 +145,20 @@ class Result(ABC):
         fill(self, basis, **state["arrays"])
 
     def tree_flatten(self) -> tuple[list[Any], Basis]:
-        # n_calibration is a leaf, so that a refit on more rows does not recompile anything.
-        static = self._basis._replace(n_calibration=None, effective_n=None)
-        return [*self._arrays().values(), self.n_calibration], static
+        # The sizes are leaves, so that a refit on more rows does not recompile anything.
+        static = self._basis._replace(n_calibration=None, cell_sizes=None, receipt=None)
+        rows = [getattr(self, name) for name in self._row_fields]
+        return [*rows, self.n_calibration, self._groups, dense(self._basis.cell_sizes)], static
 
     @classmethod
     def tree_unflatten(cls, static: Basis, leaves: list[Any]) -> Self:
-        arrays = dict(zip(cls._row_fields, leaves[:-1], strict=True))
-        return assemble(cls, static._replace(n_calibration=leaves[-1]), **arrays)
+        *rows, n_calibration, groups, cell_sizes = leaves
+        basis = static._replace(n_calibration=n_calibration, cell_sizes=cell_sizes)
+        return assemble(cls, basis, **dict(zip(cls._row_fields, rows, strict=True)), _groups=groups)
 
     def _arrays(self) -> dict[str, Array]:
-        return {name: getattr(self, name) for name in self._row_fields}
+        names = self._row_fields + ("_groups",) * (self._groups is not None)
+        return {name: getattr(self, name) for name in names}
 
     @abstractmethod
     def __conformal_measures__(self) -> "Measures[Self]":
@@ -148,8 +176,8 @@ class Result(ABC):
 class Measures(ABC, Generic[R]):
     """How one kind of result is measured. All arrays that it returns are NumPy's."""
 
-    def __init__(self, result: R, basis: Basis) -> None:
-        self.result, self.basis = result, basis
+    def __init__(self, result: R, basis: Basis, groups: Array | None) -> None:
+        self.result, self.basis, self.groups = result, basis, groups
 
     @abstractmethod
     def covered(self, y_true: ArrayLike) -> Array:
@@ -163,6 +191,26 @@ class Measures(ABC, Generic[R]):
     def is_empty(self) -> Array:
         """Return whether each row holds nothing."""
 
+    def mean_size(self, y_true: ArrayLike) -> float:
+        """Return a size to compare results by."""
+        return float(self.sizes().mean())
+
+    def calibration_size(self, y_true: ArrayLike, alpha: float) -> float | None:
+        """Return the number of rows behind one threshold whose coverage would vary as this does."""
+        sizes, n = self.basis.cell_sizes, self.basis.n_calibration
+        if sizes is None:
+            return None if n is None else float(np.ravel(n)[0])
+        if not hasattr(sizes, "toarray"):
+            sizes = to_numpy(sizes).reshape(-1, *sizes.shape[-2:])[0]  # vmap repeats it
+        rows = np.zeros(len(self.result), int) if self.groups is None else to_numpy(self.groups)
+        classes = self.true_classes(y_true) if sizes.shape[1] > 1 else None
+        keys = rows * sizes.shape[1] + (0 if classes is None else classes.codes)
+        cells, counts = np.unique(keys, return_counts=True)
+        # Each threshold errs by itself, with a variance in proportion to 1 / (n + 2). One with too
+        # few rows is infinite, and errs no more than one with just enough.
+        behind = np.maximum(np.ravel(sizes[np.divmod(cells, sizes.shape[1])]), 1 / alpha - 1)
+        return float(1 / ((counts / len(rows)) ** 2 / (behind + 2)).sum() - 2)
+
     def is_everything(self) -> Array:
         """Return whether each row excludes nothing."""
         return self.sizes() == np.inf
@@ -172,7 +220,7 @@ class Measures(ABC, Generic[R]):
         ends = getattr(self.result, self.result.__match_args__[0])
         return any_in_row(ends != ends)
 
-    def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, float]:
+    def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, Any]:
         """Return the fields of a report that only this kind has."""
         return {}
 
@@ -195,8 +243,16 @@ class Measures(ABC, Generic[R]):
 
     def _binned_sizes(self) -> tuple[Array, Array]:
         sizes = self.sizes().astype(np.float32).astype(float)  # equal widths differ in last bits
-        tops = np.quantile(sizes, np.arange(1, _SIZE_BINS) / _SIZE_BINS, method="lower")
-        return sizes, np.searchsorted(tops * (1 + 1e-4), sizes)
+        return sizes, in_fifths(sizes)
+
+
+def in_fifths(values: Array) -> Array:
+    tops = np.quantile(values, np.arange(1, _SIZE_BINS) / _SIZE_BINS, method="lower")
+    return np.searchsorted(tops * (1 + 1e-4 * np.sign(tops)), values)
+
+
+def dense(grid: Any) -> Array:
+    return grid.toarray() if hasattr(grid, "toarray") else grid
 
 
 def assemble(kind: type[R], basis: Basis, **arrays: Array) -> R:
@@ -232,3 +288,17 @@ def refuse_invalid_rows(invalid: Array) -> None:
             f"The input was invalid in {describe_rows(invalid)}. Predict on those outside jit "
             "to see why, or index the result to leave them out."
         )
+
+
+def _positions(index: Array, n_rows: int) -> Array:
+    """Check an index as NumPy does, since JAX would clamp it, at a cost of its own length."""
+    if index.size:
+        np.broadcast_to(False, n_rows)[index]
+    return index if index.size else np.zeros(0, int)
+
+
+def _is_unpacking_two(callee: FrameType | None) -> bool:
+    """Python's own error for `lower, upper = intervals` comes too late for us to word it."""
+    caller = callee and callee.f_back
+    instruction = caller and caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
+    return instruction == bytes([dis.opmap["UNPACK_SEQUENCE"], 2])

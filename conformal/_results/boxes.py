@@ -4,7 +4,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from conformal._arrays import to_numpy
+from conformal._arrays import any_in_row, any_known, to_numpy
+from conformal._errors import warn
+from conformal._inputs.checks import INVERTED_BOX, describe_fault
 from conformal._results.base import Basis, Measures, Result, fill
 from conformal._results.ends import comparable, read_ends
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
@@ -38,10 +40,12 @@ class Boxes(Result):
         alpha: float | None = None,
         n_calibration: int | None = None,
     ) -> None:
-        outer, inner = read_ends(outer, inner)
+        outer, inner, names = read_ends(outer, inner)
         if outer.shape[1:] != (4,):
             raise ValueError(f"Boxes must have shape (n, 4), not {outer.shape}.")
-        fill(self, Basis(alpha, n_calibration), outer=outer, inner=inner)
+        fill(
+            self, Basis(alpha, n_calibration, output_names=(None, names)), outer=outer, inner=inner
+        )
 
     def contains(self, y: ArrayLike) -> BoolArray:
         """Check the outer boxes against the truth.
@@ -52,7 +56,9 @@ class Boxes(Result):
         Returns:
             (n,) booleans, true where the outer box holds its true box.
         """
-        true, outer = comparable(y, self.outer)
+        true, outer = comparable(y, self._basis.output_names, self.outer)
+        if any_known(inverted := any_in_row(INVERTED_BOX.flags(true.reshape(-1, 4)))):
+            warn(describe_fault(INVERTED_BOX, "y", inverted))
         inside = (outer[..., :2] <= true[..., :2]) & (true[..., 2:] <= outer[..., 2:])
         return cast(BoolArray, inside.all(axis=-1))
 
@@ -60,7 +66,7 @@ class Boxes(Result):
         return np.array(self.outer, dtype, copy=copy)
 
     def __conformal_measures__(self) -> Measures[Any]:
-        return _BoxMeasures(self, self._basis)
+        return _BoxMeasures(self, self._basis, self._groups)
 
     def _columns(self) -> dict[Any, Array]:
         return {
@@ -78,9 +84,10 @@ class Boxes(Result):
 
 class _BoxMeasures(Measures[Boxes]):
     def covered(self, y_true: ArrayLike) -> Array:
-        true, outer = map(to_numpy, comparable(y_true, self.result.outer))
-        sides = np.hstack([outer[:, :2] <= true[:, :2], true[:, 2:] <= outer[:, 2:]])
-        return sides.all(axis=1, keepdims=True) if self.basis.joint else sides
+        if self.basis.joint:
+            return to_numpy(self.result.contains(y_true))[:, None]
+        true, outer = map(to_numpy, comparable(y_true, self.basis.output_names, self.result.outer))
+        return np.hstack([outer[:, :2] <= true[:, :2], true[:, 2:] <= outer[:, 2:]])
 
     def sizes(self) -> Array:
         outer = to_numpy(self.result.outer).astype(float)

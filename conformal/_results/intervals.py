@@ -1,11 +1,12 @@
 """Intervals of real values."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from conformal._arrays import as_columns, namespace, to_numpy
-from conformal._results.base import Basis, Measures, Result, fill
+from conformal._results.base import Basis, Measures, Result, fill, in_fifths
 from conformal._results.ends import comparable, read_ends
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
 
@@ -38,8 +39,10 @@ class Intervals(Result):
         alpha: float | None = None,
         n_calibration: int | None = None,
     ) -> None:
-        lower, upper = read_ends(lower, upper)
-        fill(self, Basis(alpha, n_calibration), lower=lower, upper=upper)
+        lower, upper, names = read_ends(lower, upper)
+        fill(
+            self, Basis(alpha, n_calibration, output_names=(None, names)), lower=lower, upper=upper
+        )
 
     @property
     def width(self) -> FloatArray:
@@ -64,14 +67,14 @@ class Intervals(Result):
         Returns:
             Booleans in that shape, true where the interval holds its value.
         """
-        values, lower, upper = comparable(y, self.lower, self.upper)
+        values, lower, upper = comparable(y, self._basis.output_names, self.lower, self.upper)
         return (lower <= values) & (values <= upper)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.stack([self.lower, self.upper], axis=-1, dtype=dtype)
 
     def __conformal_measures__(self) -> Measures[Any]:
-        return _IntervalMeasures(self, self._basis)
+        return _IntervalMeasures(self, self._basis, self._groups)
 
     def _columns(self) -> dict[Any, Array]:
         ends = {"lower": self.lower, "upper": self.upper}
@@ -95,7 +98,49 @@ class _IntervalMeasures(Measures[Intervals]):
     def is_empty(self) -> Array:
         return as_columns(to_numpy(self.result.is_empty)).any(axis=1)
 
-    def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, float]:
-        y, lower, upper = map(to_numpy, comparable(y_true, self.result.lower, self.result.upper))
+    def mean_size(self, y_true: ArrayLike) -> float:
+        if not self._side:
+            return super().mean_size(y_true)
+        return float(np.abs(self._margins(y_true)).mean())
+
+    def is_everything(self) -> Array:
+        return super().is_everything() if not self._side else (self._bounds == np.inf).any(axis=1)
+
+    def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, Any]:
+        if self._side:
+            margins = self._margins(y_true)
+            with np.errstate(invalid="ignore"):
+                scores = np.where(margins >= 0, margins, margins * (1 - 1 / alpha))
+            return {"interval_score": float(scores.mean()), "side": self._side}
+        y, lower, upper = self._comparable(y_true)
         outside = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
         return {"interval_score": float((to_numpy(self.result.width) + 2 / alpha * outside).mean())}
+
+    def _binned_sizes(self) -> tuple[Array, Array]:
+        if not self._side:
+            return super()._binned_sizes()
+        bounds = self._bounds.mean(axis=1)
+        return bounds if self._side == "upper" else -bounds, in_fifths(bounds)
+
+    @cached_property
+    def _side(self) -> str | None:
+        """The only end that is ever finite, if the intervals are one-sided bounds."""
+        has_lower, has_upper = (
+            (self.result.lower > -np.inf).any(),
+            (self.result.upper < np.inf).any(),
+        )
+        return None if has_lower == has_upper else "upper" if has_upper else "lower"
+
+    @property
+    def _bounds(self) -> Array:
+        """One-sided bounds, with the sign that makes a larger one looser."""
+        bounds = self.result.upper if self._side == "upper" else -self.result.lower
+        return as_columns(to_numpy(bounds).astype(float))
+
+    def _margins(self, y_true: ArrayLike) -> Array:
+        y, lower, upper = self._comparable(y_true)
+        return upper - y if self._side == "upper" else y - lower
+
+    def _comparable(self, y_true: ArrayLike) -> list[Array]:
+        ends = self.result.lower, self.result.upper
+        return [to_numpy(array) for array in comparable(y_true, self.basis.output_names, *ends)]

@@ -5,10 +5,12 @@ from typing import Any, cast
 import numpy as np
 
 from conformal._arrays import namespace, to_numpy
-from conformal._backends import backend_of
+from conformal._backends import backend_of, under_any_settings
 from conformal._errors import preview
 from conformal._inputs.containers import as_delivered
+from conformal._inputs.frames import names_of
 from conformal._inputs.labels import Coded, Labels, read_classes, read_true_labels, with_rejections
+from conformal._inputs.names import column_order
 from conformal._results.base import Basis, Measures, Result, fill, refuse_invalid_rows
 from conformal._typing import Array, ArrayLike, BoolArray, IntArray, LabelArray
 
@@ -42,12 +44,14 @@ class PredictionSets(Result):
         alpha: float | None = None,
         n_calibration: int | None = None,
     ) -> None:
-        mask = as_delivered(mask)
+        names, mask = names_of(mask), as_delivered(mask, "mask")
         labels = read_classes(range(mask.shape[-1]) if classes is None else classes)
         if mask.dtype != bool or mask.shape[1:] != (len(labels),):
             raise ValueError(
                 f"mask must be booleans, one column a class, but is {mask.dtype} {mask.shape}."
             )
+        if classes is not None and (order := column_order("mask", names, None, labels.items)):
+            mask = mask[:, order]
         is_valid = namespace(mask).ones(mask.shape[0], bool)
         fill(self, Basis(alpha, n_calibration, classes=labels), mask=mask, is_valid=is_valid)
 
@@ -67,6 +71,7 @@ class PredictionSets(Result):
         """Whether each set holds no label."""
         return cast(BoolArray, ~self.mask.any(axis=-1))
 
+    @under_any_settings
     def contains(self, y: ArrayLike) -> BoolArray:
         """Check the sets against the truth.
 
@@ -89,6 +94,7 @@ class PredictionSets(Result):
         refuse_invalid_rows(~self.is_valid)
         return [self.classes[row].tolist() for row in to_numpy(self.mask)]
 
+    @under_any_settings
     def decide(self, reject_label: Any = -1) -> LabelArray:
         """Answer only where a set has one label.
 
@@ -108,7 +114,7 @@ class PredictionSets(Result):
         return np.array(self.mask, dtype, copy=copy)
 
     def __conformal_measures__(self) -> Measures[Any]:
-        return _SetMeasures(self, self._basis)
+        return _SetMeasures(self, self._basis, self._groups)
 
     @property
     def _classes(self) -> Labels:
@@ -139,7 +145,7 @@ class _SetMeasures(Measures[PredictionSets]):
     def is_invalid(self) -> Array:
         return ~self.result.is_valid
 
-    def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, float]:
+    def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, Any]:
         return {"singleton_share": float((self.sizes() == 1).mean())}
 
     def true_classes(self, y_true: ArrayLike) -> Coded:

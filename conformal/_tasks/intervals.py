@@ -17,6 +17,7 @@ from conformal._arrays import (
     as_columns,
     namespace,
     read_only,
+    sample_rows,
     to_numpy,
     where_rows,
     widest,
@@ -26,14 +27,21 @@ from conformal._inputs import checks
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
 from conformal._inputs.schema import Schema
-from conformal._results.base import Basis, assemble
+from conformal._results.base import Basis
 from conformal._results.boxes import Boxes
 from conformal._results.ends import comparable
 from conformal._results.intervals import Intervals
 from conformal._tasks import probing
 from conformal._tasks.hooks import IntervalHooks
 from conformal._tasks.inversion import Curve
-from conformal._tasks.task import PValues, Task, refuse_nan, require_result, returned_scores
+from conformal._tasks.task import (
+    PValues,
+    Task,
+    deliver,
+    refuse_nan,
+    require_result,
+    returned_scores,
+)
 from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array, ArrayLike
 
@@ -77,25 +85,26 @@ class IntervalTask(Task[IntervalHooks]):
 
     def predict(self, batch: Batch, thresholds: Thresholds) -> Intervals | Boxes:
         batch, output = thresholds.admit(batch), Output(self.schema.target_shape)
+        if batch.rounding:
+            self.warn_if_inflated(batch, thresholds)
         ends = batch.collect(lambda block: self.ends(block, thresholds.of(block)), output, output)
         return self.wrap(batch, ends, thresholds.basis)
 
     def wrap(self, batch: Batch, ends: Sequence[Array], basis: Basis) -> Intervals | Boxes:
         """Return the result for (lower, upper) ends. Under a trace, bad rows are marked."""
         if not self.score.score_tags.verified:
-            refuse_nan(self.score, any_in_row(ends[0] != ends[0]))
+            refuse_nan(self.score, any_in_row((ends[0] != ends[0]) | (ends[1] != ends[1])))
         if batch.origin.precision and self.schema.backend_precision is None:
             self.warn_if_too_coarse(batch.origin.precision)
         ends = [batch.deliver(end) for end in ends]
         if batch.traced:
             valid = batch.valid_rows()
             ends = [where_rows(valid, end, np.nan) for end in ends]
-        first, second = (end[0] for end in ends) if batch.lone_row else ends
-        basis = basis._replace(joint=self.options.joint)
+        basis = basis._replace(joint=self.options.joint, output_names=self.schema.output_names)
         if self.score.input == "box":
-            outer, inner = _swap_bottom_right(first, second)
-            return assemble(Boxes, basis, outer=outer, inner=inner)
-        return assemble(Intervals, basis, lower=first, upper=second)
+            outer, inner = _swap_bottom_right(*ends)
+            return deliver(Boxes, batch, basis, outer=outer, inner=inner)
+        return deliver(Intervals, batch, basis, lower=ends[0], upper=ends[1])
 
     def p_values(self, batch: Batch, p_of: PValues) -> Array:
         if batch.y_true is None:
@@ -118,9 +127,21 @@ class IntervalTask(Task[IntervalHooks]):
         else:
             require_result(issued, Intervals, n_rows)
             ends = issued.lower, issued.upper
-        y, lower, upper = (as_columns(to_numpy(a)) for a in comparable(y_true, *ends))
+        y, lower, upper = (
+            as_columns(to_numpy(a)) for a in comparable(y_true, self.schema.output_names, *ends)
+        )
         missed = {-1: ~(lower <= y), +1: ~(y <= upper)}
         return np.hstack([missed[tail] for tail in self.tails] or [missed[-1] | missed[+1]])
+
+    def differs(self, first: Any, second: Any) -> Array:
+        mine, theirs = (
+            np.stack([to_numpy(getattr(result, name)) for name in result.__match_args__], axis=1)
+            for result in (first, second)
+        )
+        with np.errstate(invalid="ignore"):
+            width = np.nan_to_num(np.abs(mine[:, [1]] - mine[:, [0]]), posinf=0)
+            tolerance = np.where(width > 0, 0.1 * width + 1e-6 * np.abs(mine), 0.01 * np.abs(mine))
+            return any_in_row(np.abs(mine - theirs) > tolerance)
 
     def components(self, block: Block, y_true: Array) -> Array:
         """Return the (rows, components) scores of a block's true values."""
@@ -203,8 +224,12 @@ class IntervalTask(Task[IntervalHooks]):
         scores = self.score.score(_points(block), read_only(y_true), block.u)
         return returned_scores(self.score, scores, y_true.shape)
 
-    def _read_truth(self, y_true: ArrayLike, y_pred: Array) -> Numbers:
-        return self.schema.read_targets(y_true, y_pred)
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
+        return self.schema.read_targets(y_true, y_pred, moved)
+
+    def _sizes(self, block: Block, threshold: Array) -> Array:
+        lower, upper = self.ends(block, threshold)
+        return np.maximum(upper - lower, 0)
 
     def _preparation(self, values: Array) -> tuple[checks.Checks, None]:
         return checks.FINITE, None
@@ -212,7 +237,7 @@ class IntervalTask(Task[IntervalHooks]):
     def _observe(self, batch: Batch) -> Schema:
         if not batch.n_rows:
             return replace(self.schema, target_mass=0.0, error_mass=0.0)
-        rows = probing.sample_rows(batch.n_rows)
+        rows = sample_rows(batch.n_rows)
         y, y_pred = (
             to_numpy(values[rows]).astype(float) for values in (batch.y_true, batch.values)
         )
@@ -229,14 +254,21 @@ class IntervalTask(Task[IntervalHooks]):
         )
 
     def _probe(self, batch: Batch, scores: Array) -> str | None:
-        rows = probing.sample_rows(batch.n_rows)
+        rows = sample_rows(batch.n_rows)
         with np.errstate(all="ignore"):
             block, singles = batch.block(rows), [batch.block(row) for row in rows[:, None]]
             together, *alone = (self._score(b, widest(b.y_true)) for b in (block, *singles))
-            jitter = probing.jitter(self.score, together, np.concatenate(alone))
+            jitter = probing.jitter(
+                self.score, together, [np.concatenate(alone)], lambda: self._size_of_terms(block)
+            )
             probing.require_intervals(self, block)
             probing.require_own_values(self, batch.block(probing.telling_rows(scores)))
         return jitter
+
+    def _size_of_terms(self, block: Block) -> Array:
+        """Return the true values, in units of the score."""
+        y, step = widest(block.y_true), 2.0**-10
+        return np.abs(self._score(block, y * (1 + step)) - self._score(block, y)) / step
 
 
 def _swap_bottom_right(first: Array, second: Array) -> tuple[Array, Array]:

@@ -28,11 +28,6 @@ class Inverter(Protocol):
     def curve(self, block: Block) -> Curve: ...
 
 
-def sample_rows(n_rows: int) -> Array:
-    count = min(n_rows, _SAMPLE)
-    return np.arange(count) * n_rows // count
-
-
 def telling_rows(scores: Array) -> Array:
     """Return the strangest rows, which are the likeliest to lie apart, and a sample of the rest."""
     columns = as_columns(scores)
@@ -41,14 +36,25 @@ def telling_rows(scores: Array) -> Array:
     return np.union1d(strangest, np.arange(count) * len(columns) // count)
 
 
-def jitter(score: ScoreHooks, scores: Array, *in_other_batches: Array) -> str | None:
-    """Return the precision in which batches round a row differently, as a matrix product can."""
+def jitter(
+    score: ScoreHooks, scores: Array, in_other_batches: list[Array], size: Callable[[], Array]
+) -> str | None:
+    """Return the precision in which batches round a row differently, as a matrix product can.
+
+    A small score may be the difference of large terms, and inherits their rounding. `size` says
+    how large those are, for each score.
+    """
+    if all(np.array_equal(scores, other) for other in in_other_batches):
+        return None
+    terms = np.maximum(_typical(scores), np.nan_to_num(size(), posinf=0) / 10)
 
     def agree(tolerance: float) -> bool:
-        scale = tolerance * _typical(scores)
-        return all(np.allclose(scores, other, tolerance, scale) for other in in_other_batches)
+        return all(
+            np.isclose(scores, other, tolerance, tolerance * terms).all()
+            for other in in_other_batches
+        )
 
-    for precision, tolerance in (None, 0.0), ("float64", 1e-13), ("float32", _ROUNDING):
+    for precision, tolerance in ("float64", 1e-13), ("float32", _ROUNDING):
         if agree(tolerance):
             return precision
     raise ValueError(

@@ -5,18 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from conformal._arrays import namespace, pick, read_only, to_numpy
+from conformal._arrays import namespace, pick, read_only, sample_rows, to_numpy
 from conformal._backends import backend_of
 from conformal._inputs import checks
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
 from conformal._inputs.labels import Labels, read_true_labels
 from conformal._kernels.softmax import Softmax
-from conformal._results.base import Basis, assemble
+from conformal._results.base import Basis
 from conformal._results.sets import PredictionSets
 from conformal._tasks import probing
 from conformal._tasks.hooks import SetHooks, Widener
-from conformal._tasks.task import PValues, Task, refuse_nan, require_result, returned_scores
+from conformal._tasks.task import (
+    PValues,
+    Task,
+    deliver,
+    refuse_nan,
+    require_result,
+    returned_scores,
+)
 from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array, ArrayLike
 
@@ -42,6 +49,8 @@ class SetTask(Task[SetHooks]):
 
     def predict(self, batch: Batch, thresholds: Thresholds) -> PredictionSets:
         batch = thresholds.admit(batch)
+        if batch.rounding:
+            self.warn_if_inflated(batch, thresholds)
         mask, is_nan = batch.collect(
             lambda block: self._sets(block, thresholds.of(block)),
             Output(self.classes.array.shape, bool),
@@ -57,10 +66,9 @@ class SetTask(Task[SetHooks]):
         if batch.traced:
             valid &= batch.valid_rows()
             mask |= ~valid[:, None]
-        if batch.lone_row:
-            mask, valid = mask[0], valid[0]
-        basis = basis._replace(classes=self.classes)
-        return assemble(PredictionSets, basis, mask=mask, is_valid=valid)
+        return deliver(
+            PredictionSets, batch, basis._replace(classes=self.classes), mask=mask, is_valid=valid
+        )
 
     def p_values(self, batch: Batch, p_of: PValues) -> Array:
         every = np.arange(len(self.classes))[None]
@@ -82,10 +90,20 @@ class SetTask(Task[SetHooks]):
         require_result(issued, PredictionSets, n_rows)
         return ~to_numpy(issued.contains(y_true))[:, None]
 
+    def differs(self, first: Any, second: Any) -> Array:
+        # Whatever their noise, one of a row's sets holds the other.
+        mine, theirs = to_numpy(first.mask), to_numpy(second.mask)
+        return (mine & ~theirs).any(axis=1) & (theirs & ~mine).any(axis=1)
+
     def score_all(self, block: Block) -> Array:
         """Return the (rows, K) scores of every label."""
         scores = self.kernel.score_all(read_only(block.y_pred), block.u)
-        return returned_scores(self.score, scores, (block.y_pred.shape[0], len(self.classes)))
+        scores = returned_scores(self.score, scores, (block.y_pred.shape[0], len(self.classes)))
+        return (
+            scores
+            if block.masked is None
+            else namespace(scores).where(block.masked, np.inf, scores)
+        )
 
     def widener(self, block: Block) -> Widener:
         """Return what raises this block's thresholds by the rounding between it and `fit`."""
@@ -113,6 +131,8 @@ class SetTask(Task[SetHooks]):
         mask, is_nan = None, backend.flags(y_pred.shape[0], False)
         if threshold.shape[1] == 1:
             mask = self.kernel.select_labels(y_pred, threshold, block.u)
+        if mask is not None and block.masked is not None:
+            mask = backend.xp.where(block.masked, threshold == np.inf, mask)
         if mask is None:
             scores = self.score_all(block)
             mask = scores <= threshold
@@ -120,23 +140,31 @@ class SetTask(Task[SetHooks]):
                 is_nan = backend.xp.isnan(scores).any(axis=1)
         if not self.options.allow_empty:
             best = self.kernel.best_column(y_pred, block.u)
+            if block.masked is not None:
+                best = backend.xp.where(pick(block.masked, best), y_pred.argmax(axis=1), best)
             is_best = backend.arange(mask.shape[1]) == best[:, None]
             mask = mask | (is_best & ~mask.any(axis=1, keepdims=True))
         return mask, is_nan
 
     def _score(self, block: Block, labels: Array) -> Array:
         scores = self.kernel.score(read_only(block.y_pred), read_only(labels), block.u)
-        return returned_scores(self.score, scores, labels.shape)
+        scores = returned_scores(self.score, scores, labels.shape)
+        if block.masked is None:
+            return scores
+        return namespace(scores).where(pick(block.masked, labels), np.inf, scores)
 
-    def _read_truth(self, y_true: ArrayLike, y_pred: Array) -> Numbers:
+    def _sizes(self, block: Block, threshold: Array) -> Array:
+        return np.maximum(self._sets(block, threshold)[0].sum(axis=1), 1)
+
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
         return Numbers(read_true_labels(y_true, self.classes, y_pred.shape[0]), "float64")
 
     @cached_property
     def _softmax(self) -> Softmax:
         options, wants_logits = self.options, self.score.input == "logits"
-        one_column = not self.schema.row_shape
+        logits, one_column = options.logits or wants_logits, not self.schema.row_shape
         return Softmax(
-            options.logits or wants_logits, options.temperature, one_column, wants_logits
+            logits, options.temperature, one_column, wants_logits, logits and self.schema.masks
         )
 
     def _preparation(self, values: Array) -> tuple[checks.Checks, Softmax]:
@@ -156,11 +184,19 @@ class SetTask(Task[SetHooks]):
         return (checks.FINITE if is_raw else checks.PROBABILITIES), softmax
 
     def _probe(self, batch: Batch, scores: Array) -> str | None:
-        rows = probing.sample_rows(batch.n_rows)
+        rows = sample_rows(batch.n_rows)
         with np.errstate(all="ignore"):
             block, singles = batch.block(rows), [batch.block(row) for row in rows[:, None]]
             together = self._score(block, block.y_true)
             alone = np.concatenate([self._score(single, single.y_true) for single in singles])
-            jitter = probing.jitter(self.score, together, alone, scores[rows])
-            probing.require_agreeing_shortcuts(self.kernel, block, together, self.score_all)
+            jitter = probing.jitter(
+                self.score, together, [alone, scores[rows]], lambda: self._largest_scores(block)
+            )
+            block = block._replace(masked=None)
+            own = self._score(block, block.y_true)
+            probing.require_agreeing_shortcuts(self.kernel, block, own, self.score_all)
         return jitter
+
+    def _largest_scores(self, block: Block) -> Array:
+        sizes = np.abs(self.score_all(block))
+        return sizes.max(axis=1, initial=0, where=np.isfinite(sizes))

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from conformal._arrays import squeeze_column
-from conformal._backends import NUMPY, backend_of, is_traced
+from conformal._backends import NUMPY, backend_of, is_traced, under_any_settings
+from conformal._errors import warn
 from conformal._inputs.batch import Batch
-from conformal._inputs.containers import Numbers, as_array, as_numbers, column_names, origin_of
+from conformal._inputs.containers import Numbers, as_array, as_numbers, origin_of
+from conformal._inputs.frames import names_of
 from conformal._inputs.labels import Labels, read_classes
-from conformal._inputs.per_row import without_none
+from conformal._inputs.per_row import names_by_argument, without_none
 from conformal._inputs.schema import Schema, classification_schema, regression_schema
 from conformal._tasks.data import CalibrationData
 from conformal._tasks.hooks import IntervalHooks, ScoreHooks, SetHooks
@@ -61,7 +63,9 @@ class ScoreSpec:
             schema = classification_schema(y_pred, y_true, self.classes, labels)
         else:
             schema = regression_schema(y_pred, y_true, self.score.input)
-        return self.bind(replace(schema, per_row=frozenset(without_none(per_row))))
+        given = without_none(per_row)
+        names = tuple(sorted((dict(schema.other_names) | names_by_argument(given)).items()))
+        return self.bind(replace(schema, per_row=frozenset(given), other_names=names))
 
     def learn_sets(
         self, y_pred: ArrayLike, y_true: ArrayLike | None = None
@@ -69,6 +73,11 @@ class ScoreSpec:
         """Read class outputs that no calibration has seen the like of."""
         numbers = self.read(y_pred)
         task = cast(SetTask, self.learn(numbers, y_true))
+        if numbers.values.ndim == 1 and backend_of(numbers.values).is_mapped(numbers.values):
+            warn(
+                "Under a map, a vector is read as several rows of a binary model's one column. If "
+                "it is one row, pass row[None], or call fit first."
+            )
         return task, task.read(numbers, y_true)
 
     def calibrate(
@@ -96,10 +105,11 @@ class ScoreSpec:
 
 def converted_once(y_true: ArrayLike) -> ArrayLike:
     """Convert what is read several times, unless that would lose its column names."""
-    keep = isinstance(y_true, Numbers) or column_names(y_true)
+    keep = isinstance(y_true, Numbers) or len(names_of(y_true) or ()) > 1
     return y_true if keep else as_array(y_true, "y_true")
 
 
+@under_any_settings
 def score_rows(
     score: ScoreHooks, y_pred: ArrayLike, y_true: ArrayLike, name: str = "y_pred"
 ) -> Array:

@@ -9,28 +9,31 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat
 
-from conformal._arrays import any_known, to_numpy
-from conformal._backends import NUMPY, backend_of, is_resident, is_traced
+from conformal._arrays import any_known, sample_rows, to_numpy
+from conformal._backends import NUMPY, backend_of, is_resident, is_traced, under_any_settings
 from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
-from conformal._inputs.checks import Checks, InputRule
+from conformal._inputs.checks import INVERTED_BOX, Checks, InputRule
 from conformal._inputs.containers import Numbers, as_array, as_numbers
 from conformal._inputs.per_row import NOTHING_PER_ROW, PerRow, require_as_at_fit
 from conformal._inputs.schema import Schema
-from conformal._inputs.suspects import SoftRules
+from conformal._inputs.suspects import SoftRules, warn_if_probabilities
 from conformal._kernels.rounding import EPSILON, allowance, coarsest, precision_of
 from conformal._kernels.softmax import Softmax
 from conformal._options import Options
-from conformal._results.base import Result
+from conformal._results.base import Basis, Result, assemble
 from conformal._tasks.data import CalibrationData
 from conformal._tasks.hooks import ScoreHooks, Widener
 from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array, ArrayLike
 
+R = TypeVar("R", bound=Result)
 S = TypeVar("S", bound=ScoreHooks)
 
 # Maps a block, its scores, the threshold column of each score and a widener to p-values.
 PValues: TypeAlias = Callable[[Block, Array, Array, Widener | None], Array]
+
+_ROWS_TO_MEASURE = 64
 
 
 class SharedOptions(Options):
@@ -82,8 +85,16 @@ class Task(ABC, Generic[S]):
         """Return (n, components) flags of where a result missed."""
 
     @abstractmethod
-    def _read_truth(self, y_true: ArrayLike, y_pred: Array) -> Numbers:
+    def differs(self, first: Any, second: Any) -> Array:
+        """Flag the rows in which results at one threshold differ by more than rounding or noise."""
+
+    @abstractmethod
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
         """Return the column of each true class, or each true value."""
+
+    @abstractmethod
+    def _sizes(self, block: Block, threshold: Array) -> Array:
+        """Return how large a block's results are."""
 
     @abstractmethod
     def _preparation(self, values: Array) -> tuple[Checks, Softmax | None]: ...
@@ -112,6 +123,7 @@ class Task(ABC, Generic[S]):
         )
         return batch._replace(rounding=rounding, round_to=round_to) if rounding else batch
 
+    @under_any_settings
     def answer(self, y_pred: ArrayLike, thresholds: Thresholds, **arguments: Any) -> Result:
         """Read new rows, and predict for them."""
         batch = self.read(y_pred, **arguments)
@@ -153,17 +165,49 @@ class Task(ABC, Generic[S]):
 
     @cached_property
     def soft_rules(self) -> SoftRules:
-        return SoftRules([rule for rule in self.score.input_rules() if rule.effect != "refuse"])
+        rules = [("y_pred", rule) for rule in self.score.input_rules() if rule.effect != "refuse"]
+        if self.score.input == "box":
+            # Read as corners, (x, y, width, height) is inverted unless the box is large.
+            box_rules = INVERTED_BOX._replace(effect="refuse_many", share=0.25), INVERTED_BOX
+            rules += [(name, rule) for rule in box_rules for name in ("y_pred", "y_true")]
+        return SoftRules(rules)
 
     def warn_of_suspects(self, batch: Batch) -> None:
-        if any(rule.effect == "warn" for rule in self.soft_rules.rules):
+        if any(rule.effect == "warn" for _, rule in self.soft_rules.rules):
             self.soft_rules.warn_of_rows(self.soft_rules.flag(batch))
 
     def look_for_slips(self, data: CalibrationData) -> None:
         """Judge all the rows of a fit together."""
-        self.soft_rules.judge_majority(data.suspects)
+        self.soft_rules.refuse_many(data.suspects)
         self.soft_rules.warn_of_rows(data.suspects)
         self.warn_if_too_coarse()
+
+    def warn_if_inflated(self, batch: Batch, thresholds: Thresholds) -> None:
+        """Warn if the allowance for another precision makes the results much larger."""
+        coarse = coarsest(batch.precision, *self.schema.precisions)
+        is_half = EPSILON[coarse] > EPSILON["float32"]
+        if batch.rounding is None or not self.schema.precisions - {batch.precision}:
+            return
+        at_fit = " and ".join(sorted(self.schema.precisions))
+        found = f"y_pred is {batch.precision}, and fit saw {at_fit}"
+        advice = "Calibrate and predict in one precision."
+        if batch.traced and is_half:
+            warn(f"{found}. The allowance for that can make results far larger. {advice}")
+        # With float32 it is rare, and too dear to measure for every small request.
+        if batch.traced or batch.n_rows < (1 if is_half else _ROWS_TO_MEASURE):
+            return
+        with np.errstate(all="ignore"):
+            block = batch.on_host("predict").block(sample_rows(batch.n_rows, _ROWS_TO_MEASURE))
+            threshold = to_numpy(thresholds.of(block))
+            wide, exact = (
+                self._sizes(b, threshold) for b in (block, block._replace(rounding=None))
+            )
+        finite = np.isfinite(exact)
+        if finite.any() and wide[finite].mean() > 1.5 * exact[finite].mean() > 0:
+            warn(
+                f"{found}. The allowance for that raises the mean size of the results from "
+                f"{exact[finite].mean():.3g} to {wide[finite].mean():.3g}, on a sample. {advice}"
+            )
 
     def warn_if_too_coarse(self, precision: str | None = None) -> None:
         """Warn if rounding the targets is a visible part of the model's error."""
@@ -198,19 +242,19 @@ class Task(ABC, Generic[S]):
                 precision = coarsest(numbers.precision, precision_of(values))
                 numbers = replace(numbers, precision=precision, origin=backend)
         traced = not backend.is_numpy and backend.is_traced(values)
-        lone_row = traced and values.shape == schema.row_shape
-        if lone_row and schema.classes and values.shape == (2,):
-            lone_row = backend.is_mapped(values)  # else two rows of one column, as outside a trace
+        lone_row = traced and self._is_lone_row(values)
         if lone_row:
             values = values[None]
             per_row = {name: as_array(value, name)[None] for name, value in per_row.items()}
         values = schema.conform(values)
         checks, softmax = self._preparation(values)
-        order = None if numbers.names is None else schema.column_order(numbers.names)
-        truth = None if y_true is None else self._read_truth(y_true, values)
-        return Batch(
+        order = None if numbers.names is None else schema.order_of(numbers)
+        truth = None if y_true is None else self._read_truth(y_true, values, order is not None)
+        batch = Batch(
             values,
-            PerRow.read(per_row, values.shape[0]) if per_row else NOTHING_PER_ROW,
+            PerRow.read(per_row, values.shape[0], dict(schema.other_names))
+            if per_row
+            else NOTHING_PER_ROW,
             truth and backend.asarray(truth.values),
             backend,
             numbers.origin,
@@ -224,6 +268,23 @@ class Task(ABC, Generic[S]):
             softmax,
             self.options.seed if self.score.randomized else None,
         )
+        if softmax and softmax.logits:
+            warn_if_probabilities(batch)
+        return batch
+
+    def _is_lone_row(self, values: Array) -> bool:
+        """Whether traced values are one row of a map, and not a batch."""
+        if not (
+            self.schema.classes and values.shape == (2,) and self.schema.row_shape in ((), (2,))
+        ):
+            return values.shape == self.schema.row_shape
+        mapped, had_two_columns = backend_of(values).is_mapped(values), bool(self.schema.row_shape)
+        if mapped != had_two_columns:
+            warn(
+                "y_pred has shape (2,), which was read as two rows of a binary model's one column. "
+                "If so, pass shape (2, 1); if it is one row of two classes, pass shape (1, 2)."
+            )
+        return mapped and had_two_columns
 
     def _observe(self, batch: Batch) -> Schema:
         """Return the schema of this batch alone."""
@@ -248,6 +309,15 @@ class Task(ABC, Generic[S]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.score, self.options, self.schema)  # without the caches
+
+
+def deliver(kind: type[R], batch: Batch, basis: Basis, **arrays: Array) -> R:
+    """Return a batch's result, which knows each row's group if that matters to its basis."""
+    if batch.per_row.groups is not None and basis.cell_sizes is not None:
+        arrays["_groups"] = batch.deliver(batch.per_row.groups.codes)
+    if batch.lone_row:
+        arrays = {name: array[0] for name, array in arrays.items()}
+    return assemble(kind, basis, **arrays)
 
 
 def returned_scores(score: ScoreHooks, values: Any, shape: tuple[int, ...]) -> Array:

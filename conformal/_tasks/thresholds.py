@@ -40,8 +40,7 @@ class Table(NamedTuple):
         if block.per_row.groups is None:
             return self.values
         codes = block.per_row.groups.codes
-        backend = backend_of(codes)
-        return (self.values if backend.is_numpy else backend.asarray(self.values))[codes]
+        return backend_of(codes).take_rows(self.values, codes)
 
     def present(self) -> float | Any:
         """Return `threshold_`: a float, an array by class or component, or a dict of those."""

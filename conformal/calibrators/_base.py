@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
-from conformal._errors import NotFittedError
+from conformal._errors import NotFittedError, warn
 from conformal._format import archive, release_0_1
 from conformal._format.header import Header, Saved, ScoringRecord, plain, require_known_version
 from conformal._format.migrations import upgrade
 from conformal._options import Options, changed_options
 from conformal._typing import Array, FilePath
+
+_SUSPICIOUS_ALPHA = 0.8
 
 
 class State(Protocol):
@@ -55,7 +57,7 @@ class Core(Generic[OwnOptions, OwnState]):
 
 
 class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
-    """Saves, loads, pickles and prints. A subclass sets `_core`, and writes `_restore`."""
+    """Saves, loads, pickles and prints. A subclass calls `_configure`, and writes `_restore`."""
 
     _options_type: ClassVar[type[Options]]
     _core: Core[OwnOptions, OwnState]
@@ -98,6 +100,16 @@ class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
         )
         if header.state is not None:
             self._core.replace(self._restore(Saved(header.state, arrays), task))
+
+    def _configure(
+        self, options: OwnOptions, spec: Any = None, state: OwnState | None = None
+    ) -> None:
+        self._core = Core(options, spec, state)
+        if (alpha := getattr(options, "alpha", 0)) >= _SUSPICIOUS_ALPHA:
+            warn(
+                f"alpha={alpha:g} is the share of rows that may be missed, not the confidence "
+                f"level. For {alpha:.0%} coverage, pass alpha={1 - alpha:.3g}."
+            )
 
     @property
     def _options(self) -> OwnOptions:

@@ -40,6 +40,10 @@ class Cells:
         """Lay one value for each cell out by group and column."""
         return by_cell[self.index]
 
+    def as_matrix(self, by_cell: Array) -> Any:
+        """Likewise, as an array that any program can unpickle. Empty pairs must have zeros."""
+        return self.spread(by_cell)
+
     def uses(self) -> Array:
         """Return how many pairs of a group and a column each cell serves."""
         return np.bincount(self.index.ravel(), minlength=self.count)
@@ -60,6 +64,11 @@ class SparseCells(Cells):
 
     def spread(self, by_cell: Array) -> Array:
         return _SparseGrid(self.index, by_cell)
+
+    def as_matrix(self, by_cell: Array) -> Any:
+        matrix: Any = self.index.astype(float)
+        matrix.data = by_cell[matrix.data.astype(int)]
+        return matrix
 
     def uses(self) -> Array:
         return np.r_[np.prod(self.index.shape) - self.count + 1, np.ones(self.count - 1, int)]

@@ -13,17 +13,20 @@ from conformal._format.header import Record, Saved
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.containers import Numbers, as_array, as_numbers
 from conformal._inputs.labels import Labels, factorize, read_labels
+from conformal._inputs.names import column_order
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._options import Level, Options, read_level
+from conformal._results.base import Basis
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
 from conformal._stats.ranks import Target
+from conformal._stats.search import column_thresholds
 from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
+from conformal._tasks.thresholds import Table
 from conformal._typing import Array, ArrayLike, FloatArray, LabelArray
 from conformal.calibrators._aggregation import Folds
-from conformal.calibrators._base import Core
 from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
 from conformal.scores._names import BoxScoreLike, IntervalScoreLike, ScoreLike, SetScoreLike
 from conformal.scores._registry import resolve_score
@@ -146,7 +149,7 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
             side=side,
             joint=joint,
         )
-        self._core = Core(Crossing(alpha=alpha), spec)
+        self._configure(Crossing(alpha=alpha), spec)
 
     @property
     def alpha(self) -> float:
@@ -241,6 +244,9 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
         task.soft_rules.warn_of_rows(np.any(list(map(task.soft_rules.flag, batches)), axis=0))
         # The least precise of the models decides the allowance for rounding.
         batch = max(batches, key=lambda batch: batch.rounding.total if batch.rounding else 0)
+        if batch.rounding:
+            pooled = column_thresholds(state.scores, target.rank(len(state.scores)))
+            task.warn_if_inflated(batch, Table(pooled[None], None, Basis()))
         return cast(
             ResultType, state.folds.result(task, batch, _blocks(state, batches, batch), target)
         )
@@ -255,8 +261,8 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
                 f"in_bag must hold {shape} counts or booleans, one for each model and row, but "
                 f"has shape {counts.shape}. For drawn indices, use np.bincount(drawn, minlength=n)."
             )
-        if len({numbers.names for numbers in outputs}) > 1:
-            raise ValueError("The models' outputs have different columns. Give all the same.")
+        first = outputs[0].names
+        outputs = [each.in_order(column_order("y_pred", each.names, first)) for each in outputs]
         left_out = counts.T == 0
         means = _means(np.stack([numbers.values for numbers in outputs]), left_out)
         precision = coarsest(*(numbers.precision for numbers in outputs))
@@ -277,7 +283,9 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
                 + ". Pass [model.predict(X) for model in models]. Without folds= at fit, each "
                 "calibration row has a model of its own."
             )
-        return outputs
+        # A series of one model's points is named after the model, and not after what it holds.
+        is_points = not self._spec.makes_sets and outputs[0].values.ndim == 1
+        return [replace(each, names=None) for each in outputs] if is_points else outputs
 
     def _restore(self, saved: Saved, task: Any) -> CrossState:
         models, n = Labels.of(_CrossRecord(**saved.record).models), len(saved.arrays["scores"])

@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, Self, Unpack, cast, final, overload
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from conformal._backends import under_any_settings
 from conformal._errors import names_misspelt_keywords, preview, warn
 from conformal._format.header import Saved
 from conformal._options import Level, Options, as_fraction
@@ -17,8 +18,7 @@ from conformal._tasks.data import CalibrationData
 from conformal._tasks.spec import ScoreSpec, converted_once
 from conformal._tasks.task import Task
 from conformal._typing import ArrayLike
-from conformal.calibrators._base import Core
-from conformal.calibrators._online_state import OnlineState, rows_by_series
+from conformal.calibrators._online_state import OnlineState, check_receipt, rows_by_series
 from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
 from conformal.calibrators._trackers import Adaptive, QuantileTracking, Rule
 from conformal.scores._names import BoxScoreLike, IntervalScoreLike, ScoreLike, SetScoreLike
@@ -56,7 +56,7 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
         window: How many of each series' latest scores to keep. By default "aci" keeps all, and
             "pid", which only needs their range, about 100.
         step: How far one row moves the threshold: 0.01 of alpha's scale for "aci", and 0.1 of
-            the scores' range for "pid".
+            the scores' range for "pid". The latter shrinks while labels come late.
         classes: As for `Calibrator`, like all that follow.
         logits: Apply softmax first.
         temperature: Divides the logits.
@@ -126,7 +126,7 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
             side=side,
             joint=joint,
         )
-        self._core = Core(options, spec)
+        self._configure(options, spec)
 
     @property
     def alpha(self) -> float:
@@ -169,6 +169,7 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
         self._core.replace(state)
         return self
 
+    @under_any_settings
     def predict(
         self, y_pred: ArrayLike, *, groups: ArrayLike | None = None, ids: ArrayLike | None = None
     ) -> ResultType:
@@ -219,13 +220,15 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
                 return self._start(task, data)
             task, data = state.task.calibrate(numbers, y_true, probe=False, **per_row)
             task.soft_rules.warn_of_rows(data.suspects)
-            result = issued
-            if result is None:
-                batch = state.task.read(numbers, **per_row)
-                result = task.predict(batch, state.table_for(batch, admit_new=True))
-            misses = task.misses(result, y_true, data.n_rows)
+            batch = state.task.read(numbers, **per_row)
+            if issued is None:
+                now = task.predict(batch, state.table_for(batch, admit_new=True))
+                misses, rows_then = task.misses(now, y_true, data.n_rows), None
+            else:
+                misses = task.misses(issued, y_true, data.n_rows)
+                rows_then = check_receipt(state, batch, issued)
             _warn_of_overshoot(state.rule, data)
-            return state.advanced(task, data, misses)
+            return state.advanced(task, data, misses, rows_then)
 
         self._core.update(advance)
         return self
@@ -242,7 +245,7 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
     def _rule(self, task: Task[Any]) -> Rule:
         options, kind = self._options, _RULES[self._options.method]
         alpha = as_fraction(options.alpha) / task.shares
-        return kind(alpha, options.step or kind.default_step, options.window)
+        return kind(alpha, options.step or kind.default_step, options.window, options.step is None)
 
     def _warn_of_short_series(self, task: Task[Any], data: CalibrationData) -> None:
         target = Target(self.alpha, shares=task.shares)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from conformal._arrays import as_columns
+from conformal._arrays import as_columns, to_numpy
+from conformal._errors import describe_rows
 from conformal._format.header import Record, Saved
 from conformal._inputs.batch import Batch
 from conformal._inputs.labels import Coded, Labels
-from conformal._results.base import Basis
+from conformal._results.base import Basis, Result
 from conformal._tasks.data import CalibrationData
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Table
@@ -20,6 +21,9 @@ from conformal.calibrators._trackers import Rule, Tracker
 
 # The label of the only series, where there are no groups.
 _ALONE = Labels.of([None])
+_OWN_ROWS = (
+    "Pass the result that predict gave for these very rows, in their order, as in issued[rows]."
+)
 
 
 class _OnlineRecord(Record):
@@ -30,6 +34,7 @@ class _OnlineRecord(Record):
 class Series(NamedTuple):
     trackers: tuple[Tracker, ...]
     thresholds: tuple[float, ...]
+    n_rows: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +67,28 @@ class OnlineState:
             return self._table(labels)
         return self.table
 
-    def advanced(self, task: Task[Any], data: CalibrationData, misses: Array | None) -> Self:
-        """Return the state after some rows, whose issued results had these misses."""
+    def advanced(
+        self,
+        task: Task[Any],
+        data: CalibrationData,
+        misses: Array | None,
+        rows_then: Array | None = None,
+    ) -> Self:
+        """Return the state after some rows.
+
+        Their issued results had these `misses`, and came when their series had `rows_then` rows.
+        """
         rule, newer, scores = self.rule, dict(self.newer), as_columns(data.scores)
         for label, rows in rows_by_series(data):
             known = self._find(label)
             trackers = list(known.trackers if known else [rule.start()] * task.n_components)
+            n_rows = known.n_rows if known else 0
+            lag = 0.0 if rows_then is None else max(0.0, n_rows - float(rows_then[rows].mean()))
             for column, tracker in enumerate(trackers):
                 if misses is not None:
-                    tracker = rule.judge(tracker, misses[rows, column].tolist())
+                    tracker = rule.judge(rule.note_lag(tracker, lag), misses[rows, column].tolist())
                 trackers[column] = rule.remember(tracker, scores[rows, column].tolist())
-            newer[label] = _series(rule, trackers)
+            newer[label] = _series(rule, trackers, n_rows + len(rows))
         older = self.older
         if len(newer) ** 2 > len(older):
             older, newer = {**older, **newer}, {}
@@ -84,6 +100,8 @@ class OnlineState:
         arrays = {
             "counts": np.array([[len(t.scores), t.judged, t.missed] for t in trackers], np.int64),
             "estimates": np.array([tracker.estimate for tracker in trackers]),
+            "lags": np.array([tracker.lag for tracker in trackers]),
+            "rows": np.array([series.n_rows for series in self.series.values()], np.int64),
             "scores": np.array([score for tracker in trackers for score in tracker.scores], float),
         }
         return Saved(dict(_OnlineRecord(n=self.n_rows, groups=groups)), arrays)
@@ -94,16 +112,18 @@ class OnlineState:
         labels = record.groups or _ALONE.items
         counts = saved.positions("counts", (len(labels) * width, 3), record.n + 1)
         trackers = [
-            Tracker(rule.start().scores.extended(scores.tolist()), judged, missed, estimate)
-            for scores, (_, judged, missed), estimate in zip(
+            Tracker(rule.start().scores.extended(scores.tolist()), judged, missed, estimate, lag)
+            for scores, (_, judged, missed), estimate, lag in zip(
                 np.split(saved.floats("scores", (counts[:, 0].sum(),)), np.cumsum(counts[:-1, 0])),
                 counts.tolist(),
                 saved.floats("estimates", (len(counts),)).tolist(),
+                saved.floats("lags", (len(counts),)).tolist(),
                 strict=True,
             )
         ]
+        rows = saved.positions("rows", (len(labels),), record.n + 1).tolist()
         series = {
-            label: _series(rule, trackers[at * width : (at + 1) * width])
+            label: _series(rule, trackers[at * width : (at + 1) * width], rows[at])
             for at, label in enumerate(labels)
         }
         return cls(task, rule, alpha, record.n, series)
@@ -112,10 +132,41 @@ class OnlineState:
         return self.newer.get(label) or self.older.get(label)
 
     def _table(self, groups: Labels | None) -> Table:
-        unseen = (np.inf,) * self.task.n_components
-        found = map(self._find, (groups or _ALONE).items)
-        values = np.array([series.thresholds if series else unseen for series in found])
-        return Table(values, groups, Basis(self.alpha, self.n_rows))
+        unseen = Series((), (np.inf,) * self.task.n_components, 0)
+        found = [self._find(label) or unseen for label in (groups or _ALONE).items]
+        values = np.array([series.thresholds for series in found])
+        sizes = np.array([[series.n_rows] for series in found])
+        receipt = {"series": groups and groups.items, "thresholds": values}
+        return Table(values, groups, Basis(self.alpha, self.n_rows, sizes, receipt=receipt))
+
+
+def check_receipt(state: OnlineState, batch: Batch, issued: Result) -> Array | None:
+    """Refuse a result that was issued for other rows. Return how many rows each series had then.
+
+    A result that this class did not issue has no receipt, and is taken on trust.
+    """
+    theirs = issued.__conformal_measures__()
+    basis, receipt = theirs.basis, theirs.basis.receipt
+    if receipt is None:
+        return None if basis.n_calibration is None else _share_of(state, batch, basis.n_calibration)
+    groups, series = batch.per_row.groups, receipt["series"]
+    if (basis.alpha, series is None) != (state.alpha, groups is None):
+        raise ValueError(f"issued comes from another calibrator. {_OWN_ROWS}")
+    codes = np.zeros(batch.n_rows, int) if theirs.groups is None else to_numpy(theirs.groups)
+    table = Table(receipt["thresholds"], series and Labels.of(series), Basis())
+    if groups and table.groups and (other := groups.among(table.groups).codes != codes).any():
+        raise ValueError(f"issued belongs to another series in {describe_rows(other)}. {_OWN_ROWS}")
+    if (other := state.task.differs(state.task.predict(batch, table), issued)).any():
+        raise ValueError(f"issued was not made from y_pred in {describe_rows(other)}. {_OWN_ROWS}")
+    return basis.cell_sizes[codes, 0]
+
+
+def _share_of(state: OnlineState, batch: Batch, n_then: int) -> Array:
+    """Estimate the rows of each row's series, when all series together had `n_then`."""
+    table = state.table_for(batch, admit_new=True)
+    groups = table.admit(batch).per_row.groups
+    now = table.basis.cell_sizes[np.zeros(batch.n_rows, int) if groups is None else groups.codes, 0]
+    return now - now / state.n_rows * (state.n_rows - int(np.ravel(n_then)[0]))
 
 
 def rows_by_series(data: CalibrationData) -> Iterator[tuple[Any, Array]]:
@@ -126,5 +177,5 @@ def rows_by_series(data: CalibrationData) -> Iterator[tuple[Any, Array]]:
     return zip(labels, np.split(order, starts)[1:], strict=True)
 
 
-def _series(rule: Rule, trackers: list[Tracker]) -> Series:
-    return Series(tuple(trackers), tuple(map(rule.threshold, trackers)))
+def _series(rule: Rule, trackers: list[Tracker], n_rows: int) -> Series:
+    return Series(tuple(trackers), tuple(map(rule.threshold, trackers)), n_rows)

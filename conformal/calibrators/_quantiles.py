@@ -141,7 +141,7 @@ class Quantiles:
         level = self._levels.get(alpha)
         if level is None:
             by_cell = self._thresholds(self.target(alpha))
-            basis = Basis(alpha, self.n_rows, self.effective_n)
+            basis = Basis(alpha, self.n_rows, self._cell_sizes)
             if len(self._levels) >= _LEVELS_REMEMBERED:
                 self._levels.clear()
             self._levels[alpha] = level = (
@@ -149,6 +149,16 @@ class Quantiles:
                 Table(self.cells.spread(by_cell), self.groups, basis),
             )
         return level
+
+    @cached_property
+    def _cell_sizes(self) -> Any:
+        if self.groups is None and self.data.labels is None:
+            return None
+        return self._by_group_and_class(self.sorted.sizes)
+
+    def _by_group_and_class(self, by_cell: Array) -> Any:
+        matrix = self.cells.as_matrix(by_cell)
+        return matrix[:, :1] if self.data.labels is None else matrix  # components share their rows
 
     def _thresholds(self, target: Target) -> Array:
         """Return one for each cell."""
@@ -185,6 +195,12 @@ class ClusteredQuantiles(Quantiles):
         return SortedScores(scores, cells, self.cells.count)
 
     @cached_property
+    def _cell_sizes(self) -> Any:
+        # A cluster's rows are counted once, by giving each class its own.
+        labels = np.asarray(self.data.labels)[self._clusters[1]]
+        return np.bincount(labels, minlength=len(self._clusters[0]))[None]
+
+    @cached_property
     def _clusters(self) -> tuple[Array, Array]:
         n_classes, seed = len(self._task.schema.classes or ()), self._task.options.seed
         return cluster_classes(
@@ -208,12 +224,21 @@ class WeightedQuantiles(Quantiles):
 
     def at(self, alpha: float) -> Thresholds:
         cells = self.cells.spread(np.arange(self.cells.count))
-        return _ByWeight(self.sorted, cells, self.target(alpha), self.table(alpha))
+        return _ByWeight(
+            self.sorted, cells, self.target(alpha), self.table(alpha), self.effective_n
+        )
 
     @cached_property
     def sorted(self) -> Any:
         weights = self._weights.repeat(self._task.n_components)
         return WeightedScores(*_by_cell(self.data, self.cells), self.cells.count, weights)
+
+    @cached_property
+    def _cell_sizes(self) -> Any:
+        cells = _by_cell(self.data, self.cells)[1]
+        weights = (self._weights / self._weights.max()).repeat(self._task.n_components)
+        total, squares = (np.bincount(cells, weights**k, self.cells.count) for k in (1, 2))
+        return self._by_group_and_class(total**2 / np.where(squares > 0, squares, 1))
 
     def _thresholds(self, target: Target) -> Array:
         mean = (self._weights / self._weights.max()).mean() * self._weights.max()
@@ -243,6 +268,7 @@ class _ByWeight(NamedTuple):
     cells: Array
     target: Target
     usual: Table
+    effective_n: float
 
     @property
     def basis(self) -> Basis:
@@ -258,7 +284,7 @@ class _ByWeight(NamedTuple):
         if heavy.any():
             warn(
                 f"The weight is so large in {describe_rows(heavy)} that the threshold is infinite: "
-                f"the calibration rows (effective size {self.basis.effective_n:.0f}) say too "
+                f"the calibration rows (effective size {self.effective_n:.0f}) say too "
                 "little about them. Add calibration rows from that region, or raise alpha."
             )
         return batch

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, cast, final
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from conformal._backends import under_any_settings
 from conformal._errors import names_misspelt_keywords
 from conformal._format.header import Record, Saved
 from conformal._inputs.batch import Batch, Block, Output
@@ -123,9 +124,7 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
             max_reject=max_reject,
         )
         state = None if options.threshold is None else RejectorState(Cut(options.threshold))
-        self._core = Core(
-            options, ScoreSpec.of(resolve_score(score), classes, logits=logits), state
-        )
+        self._configure(options, ScoreSpec.of(resolve_score(score), classes, logits=logits), state)
         self._spec.require_sets("Rejector")
         if self.score.randomized or not self.score.score_tags.ranks_confidence:
             raise ValueError(
@@ -181,6 +180,7 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
         self._core.replace(RejectorState(cut, task, len(confidence), n_right))
         return self
 
+    @under_any_settings
     def confidence(self, y_pred: ArrayLike) -> FloatArray:
         """Say how sure the model is of each row. This needs no `fit`.
 
@@ -194,6 +194,7 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
         confidence = batch.deliver(task.confidence(batch)[0])
         return confidence[0] if batch.lone_row else confidence
 
+    @under_any_settings
     def predict(self, y_pred: ArrayLike) -> PredictionSets:
         """Answer or reject each row.
 

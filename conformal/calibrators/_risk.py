@@ -13,10 +13,11 @@ from conformal._errors import names_misspelt_keywords, warn
 from conformal._format.header import Record, Saved
 from conformal._inputs import checks
 from conformal._inputs.containers import Numbers, as_numbers
-from conformal._inputs.names import match_names
+from conformal._inputs.names import column_order
 from conformal._inputs.per_row import PerRow
 from conformal._results.base import Basis
 from conformal._results.sets import PredictionSets
+from conformal._stats.ranks import Target
 from conformal._stats.risk import RiskBound
 from conformal._stats.search import first_true
 from conformal._tasks.data import CalibrationData, piled
@@ -24,7 +25,6 @@ from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Table
 from conformal._typing import Array, ArrayLike, BoolArray
-from conformal.calibrators._base import Core
 from conformal.calibrators._scoring import ScoreCalibrator
 from conformal.scores._names import ScoreLike
 from conformal.scores._registry import resolve_score
@@ -100,7 +100,7 @@ class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
         logits: bool = False,
     ) -> None:
         bound = RiskBound(alpha=alpha, method=method, delta=delta)
-        self._core = Core(bound, ScoreSpec.of(resolve_score(score), logits=logits))
+        self._configure(bound, ScoreSpec.of(resolve_score(score), logits=logits))
         self._spec.require_sets("RiskCalibrator")
         if self.score.input == "distances":
             raise ValueError('RiskCalibrator takes probabilities, not distances. Use "lac".')
@@ -176,7 +176,9 @@ class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
                 f"y_pred has shape {values.shape} and y_true has shape {is_true.shape}. Pass "
                 "some calibration rows, with a true mask in the shape of the predictions."
             )
-        if numbers.names and truth.names and (order := match_names(truth.names, numbers.names)):
+        if is_true.ndim == 2 and (
+            order := column_order("y_true", truth.names, None, numbers.names)
+        ):
             is_true = is_true[:, order]
         checks.enforce([checks.NOT_FINITE, checks.NOT_BINARY], is_true, "y_true")
         is_true = is_true != 0
@@ -238,7 +240,9 @@ def _least_threshold(bound: RiskBound, scores: Array, shares: Array, n: int) -> 
     candidates = np.concatenate([[-np.inf], scores[order]])
     loss_beyond = np.append(np.cumsum(shares[order][::-1])[::-1], 0.0)
     if not bound.certifies(0.0, n):
-        needed = first_true(lambda rows: bound.certifies(0.0, int(rows)), n, 10**11)
+        needed = Target(
+            bound.alpha, None if bound.method == "crc" else bound.error_chance
+        ).rows_needed
         warn(
             f"alpha={bound.alpha:g} needs at least {needed} calibration rows, but there are {n}. "
             "The threshold is then infinite and keeps every entry. Add rows or raise alpha."

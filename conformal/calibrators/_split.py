@@ -11,7 +11,7 @@ from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
 from conformal._tasks.spec import ScoreSpec, converted_once
 from conformal._typing import ArrayLike, FloatArray
-from conformal.calibrators._base import Core, require_fitted, with_state
+from conformal.calibrators._base import require_fitted, with_state
 from conformal.calibrators._quantiles import Guarantee
 from conformal.calibrators._reject import Rejector, rejector_from_sets
 from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
@@ -114,7 +114,7 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         )
         if guarantee.class_conditional:
             spec.require_sets("class_conditional")
-        self._core = Core(guarantee, spec)
+        self._configure(guarantee, spec)
 
     @property
     def alpha(self) -> float:
@@ -277,6 +277,8 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         batch = state.task.read(y_pred, y_true, groups=groups, weights=weights, ids=ids)
         state.task.warn_of_suspects(batch)
         batch = state.quantiles.admit(batch.on_host("p_values"))
+        if batch.rounding:
+            state.task.warn_if_inflated(batch, state.quantiles.at(self.alpha))
         return batch.deliver(state.task.p_values(batch, state.quantiles.p_values))
 
     def to_jax(self, *, alpha: float | None = None) -> Snapshot[ResultType]:

@@ -56,10 +56,10 @@ class SplitState:
         return state
 
     def with_more(self, task: Task[Any], data: CalibrationData) -> "SplitState":
-        task.soft_rules.warn_of_rows(data.suspects)
         suspects = np.concatenate([*self.unjudged, data.suspects])
         if len(suspects) >= _ROWS_FOR_A_JUDGEMENT:
-            task.soft_rules.judge_majority(suspects)
+            task.soft_rules.refuse_many(suspects)
+        task.soft_rules.warn_of_rows(data.suspects)
         settled, recent = self.settled, self.recent
         if whole := vars(self).get("_whole"):
             settled, recent = whole, ()

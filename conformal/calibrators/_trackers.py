@@ -9,6 +9,9 @@ from typing import ClassVar, NamedTuple
 from conformal._options import as_fraction
 from conformal._stats.window import Window
 
+_FORGETTING = 0.05
+_LAG_THAT_HALVES = 4
+
 
 class Tracker(NamedTuple):
     """Where the threshold of one component of one series stands.
@@ -18,19 +21,24 @@ class Tracker(NamedTuple):
         judged: The results that have counted so far.
         missed: Those of them that missed.
         estimate: The tracked quantile, for a rule that has one.
+        lag: By how many rows the latest labels were late.
     """
 
     scores: Window
     judged: int = 0
     missed: int = 0
     estimate: float = math.inf
+    lag: float = 0.0
 
 
 @dataclass(frozen=True)
 class Rule(ABC):
+    """How a threshold moves. With `slows_down`, one that can moves less while labels come late."""
+
     alpha: Fraction
     step: float
     window: int | None
+    slows_down: bool
 
     default_step: ClassVar[float]
     # The most rows of a series in one update that the default step takes without overshooting.
@@ -38,6 +46,12 @@ class Rule(ABC):
 
     def start(self) -> Tracker:
         return Tracker(Window(self.window))
+
+    def note_lag(self, tracker: Tracker, lag: float) -> Tracker:
+        """A longer lag counts at once, and a shorter one by degrees."""
+        if not (self.slows_down and (lag or tracker.lag)):
+            return tracker
+        return tracker._replace(lag=max(lag, tracker.lag - _FORGETTING * (tracker.lag - lag)))
 
     def excess(self, tracker: Tracker) -> Fraction:
         """How many more results have missed than alpha allows."""
@@ -102,7 +116,7 @@ class QuantileTracking(Rule):
         angle = float(self.excess(tracker)) / math.sqrt(tracker.judged + self._HEAD_START)
         if abs(angle) >= math.pi / 2:
             return math.copysign(math.inf, angle)
-        return tracker.estimate + _scale(tracker) * math.tan(angle)
+        return tracker.estimate + _gain(tracker) * math.tan(angle)
 
     def remember(self, tracker: Tracker, scores: list[float]) -> Tracker:
         latest, estimate = tracker.scores.extended(scores), tracker.estimate
@@ -118,13 +132,14 @@ class QuantileTracking(Rule):
         return tracker._replace(
             judged=tracker.judged + len(misses),
             missed=tracker.missed + sum(misses),
-            estimate=tracker.estimate + self.step * _scale(tracker) * surplus,
+            estimate=tracker.estimate + self.step * _gain(tracker) * surplus,
         )
 
 
-def _scale(tracker: Tracker) -> float:
+def _gain(tracker: Tracker) -> float:
+    """The range of the scores, less as labels come later: a late correction would overshoot."""
     low, high = tracker.scores.finite_range() or (0.0, 0.0)
-    return high - low or abs(tracker.estimate - low)
+    return (high - low or abs(tracker.estimate - low)) / (1 + tracker.lag / _LAG_THAT_HALVES)
 
 
 def _quantile(scores: Window, level: Fraction) -> float:

@@ -15,11 +15,11 @@ from conformal._format.header import (
 )
 from conformal._inputs.labels import Labels
 from conformal._kernels.rounding import coarsest
-from conformal._results.base import Basis
+from conformal._results.base import Basis, dense
 from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Table
-from conformal._typing import ArrayLike, FloatArray
+from conformal._typing import Array, ArrayLike, FloatArray
 from conformal.calibrators._scoring import ResultType
 
 __all__ = ["Snapshot"]
@@ -40,6 +40,7 @@ class Snapshot(Generic[ResultType]):
     alpha: float
     _task: Task[Any]
     _groups: Labels | None
+    _cell_sizes: Array | None
 
     def predict(
         self, y_pred: ArrayLike, *, groups: ArrayLike | None = None, ids: ArrayLike | None = None
@@ -54,7 +55,9 @@ class Snapshot(Generic[ResultType]):
         Returns:
             `PredictionSets`, `Intervals` or `Boxes`, as the score decides.
         """
-        table = Table(self.thresholds, self._groups, Basis(self.alpha, self.n_calibration))
+        table = Table(
+            self.thresholds, self._groups, Basis(self.alpha, self.n_calibration, self._cell_sizes)
+        )
         result = self._task.answer(y_pred, table, beside=self.thresholds, groups=groups, ids=ids)
         return cast(ResultType, result)
 
@@ -68,6 +71,7 @@ class Snapshot(Generic[ResultType]):
             "n_calibration": self.n_calibration,
             "alpha": self.alpha,
             "groups": to_items(self._groups),
+            "cell_sizes": self._cell_sizes,
             "score": self._task.score,
             "options": dict(self._task.options),
             "data": plain(SchemaRecord.of(self._task.schema)),
@@ -80,16 +84,19 @@ class Snapshot(Generic[ResultType]):
         vars(self).update(
             {name: state[name] for name in ("thresholds", "n_calibration", "alpha")},
             _task=spec.bind(SchemaRecord(**state["data"]).restore()),
+            _cell_sizes=state["cell_sizes"],
             _groups=from_items(state["groups"]),
         )
         _load_jax()
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        return (self.thresholds, self.n_calibration), (self.alpha, self._task, self._groups)
+        leaves = self.thresholds, self.n_calibration, self._cell_sizes
+        return leaves, (self.alpha, self._task, self._groups)
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], leaves: tuple[Any, ...]) -> Self:
-        return cls(*leaves, *static)
+        (thresholds, n_calibration, cell_sizes), (alpha, task, groups) = leaves, static
+        return cls(thresholds, n_calibration, alpha, task, groups, cell_sizes)
 
 
 def take_snapshot(task: Task[Any], table: Table) -> Snapshot[Any]:
@@ -99,8 +106,9 @@ def take_snapshot(task: Task[Any], table: Table) -> Snapshot[Any]:
     # The thresholds are now rounded, so every prediction must allow for that.
     precision = coarsest(jax.precision or "float64", schema.backend_precision or "float64")
     task = replace(task, schema=replace(schema, backend_precision=precision))
-    basis: Any = table.basis
-    return Snapshot(jax.asarray(table.values), basis.n_calibration, basis.alpha, task, table.groups)
+    alpha, n, sizes = cast(Any, table.basis[:3])
+    sizes = None if sizes is None else jax.asarray(dense(sizes), float)
+    return Snapshot(jax.asarray(table.values), n, alpha, task, table.groups, sizes)
 
 
 def _load_jax() -> Backend:

@@ -1,5 +1,6 @@
 """The base of scores that measure how far a value lies outside a predicted band."""
 
+import math
 from abc import abstractmethod
 from typing import ClassVar, NamedTuple
 
@@ -44,20 +45,28 @@ class BandScore(RegressionScore):
         """
 
     def score(self, y_pred: Array, y_true: Array, u: Array) -> Array:
-        band, xp = self.predicted_band(y_pred), namespace(y_pred)
+        band, xp = _band_of(self, y_pred), namespace(y_pred)
         if band.low is band.high:
             return _in_units(band, xp.abs(y_true - band.high))
         return _in_units(band, xp.maximum(band.low - y_true, y_true - band.high))
 
     def score_tails(self, y_pred: Array, y_true: Array, u: Array) -> tuple[Array, Array]:
-        band = self.predicted_band(y_pred)
+        band = _band_of(self, y_pred)
         return _in_units(band, band.low - y_true), _in_units(band, y_true - band.high)
 
     def tail_end(self, y_pred: Array, threshold: Array, u: Array, sign: int) -> Array:
-        band = self.predicted_band(y_pred)
+        band = _band_of(self, y_pred)
         # The last addition needs no allowance: rounding never moves a sum past a float.
         reach = nudge_up(threshold) if band.scale is None else nudge_up(threshold) * band.scale
         return band.high + reach if sign > 0 else band.low - reach
+
+
+def _band_of(score: BandScore, y_pred: Array) -> Band:
+    """A negative scale would turn the interval inside out. As NaN, it is refused."""
+    band = score.predicted_band(y_pred)
+    if band.scale is None or score.score_tags.verified:
+        return band
+    return band._replace(scale=namespace(y_pred).where(band.scale < 0, math.nan, band.scale))
 
 
 def _in_units(band: Band, distance: Array) -> Array:

@@ -128,7 +128,7 @@ class ClassificationScore(Score):
     ) -> Callable[[Array], Array]:
         """Allow for rounding, when `fit` and `predict` differ in precision or use JAX.
 
-        By default this measures how far the scores move, with three calls of `score_all`.
+        By default this measures how far the scores move, with five calls of `score_all`.
 
         Args:
             rounding: How large the errors can be.
@@ -145,9 +145,19 @@ class ClassificationScore(Score):
             return xp.max(xp.where(xp.isfinite(values), xp.abs(values), 0), axis=1, keepdims=True)
 
         allowance = 2 * rounding.total * xp.clip(largest(scores), 1, None)
-        # A score such as log(1 - p) magnifies the error of its input, so that is measured too.
-        for factor in 1 - rounding.inputs, 1 + rounding.inputs:
-            allowance += largest(self.score_all(widest(y_pred) * factor, u) - scores)
+        # A score such as log(1 - p) magnifies the error of its input, so that is measured too: with
+        # all inputs moved one way, and with the largest moved against the rest.
+        against = xp.where(y_pred == xp.max(y_pred, axis=1, keepdims=True), 1, -1)
+        moved = [
+            sum(
+                largest(
+                    self.score_all(widest(y_pred) * (1 + way * signs * rounding.inputs), u) - scores
+                )
+                for way in (-1, +1)
+            )
+            for signs in (1, widest(against))
+        ]
+        allowance += xp.maximum(*moved)
         return lambda threshold: threshold + allowance
 
     def labels_of_columns(self) -> tuple[Any, ...] | None:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from conformal._arrays import as_columns, to_numpy
+from conformal._arrays import as_columns, pick, to_numpy
 from conformal._format import values
 from conformal._inputs.containers import as_numbers
 from conformal._results.base import Basis, Result
 from conformal._stats.ranks import Target
 from conformal._stats.search import column_thresholds
 from conformal._tasks.intervals import IntervalTask
+from conformal._tasks.sets import SetTask
 from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Table
@@ -41,7 +42,7 @@ def check_score(
         score: In any form that `Calibrator` takes.
         y_pred: Outputs like your model's. By default some are made up for the score's `input`,
             with and without ties. Pass your own if the score needs a certain shape or range.
-        y_true: Their labels or values.
+        y_true: Their values, or their labels as `Calibrator` reads them without `classes`.
 
     Raises:
         AssertionError: Names the invariant that is broken, and how.
@@ -61,8 +62,9 @@ def check_score(
                     advice = " If it needs other data, pass y_pred and y_true." * (
                         y_pred is None and not isinstance(error, AssertionError)
                     )
+                    where = f" with side={side!r}" * (side != "both")
                     raise AssertionError(
-                        f"{resolved!r} breaks the invariant {invariant!r}: {error}{advice}"
+                        f"{resolved!r} breaks the invariant {invariant!r}{where}: {error}{advice}"
                     ) from error
 
 
@@ -74,6 +76,9 @@ class _Trial:
         spec.refuse_unusable(self.numbers, y_true)
         self.ids = np.arange(len(self.numbers.values))
         self.blank = spec.learn(self.numbers, y_true, ids=self.ids)
+        # Faults of the data are no faults of the score, so they are raised here.
+        self.batch = self.blank.read(self.numbers, y_true, ids=self.ids)
+        self.batch.collect(lambda block: ())
 
     def fit(self, y_pred: ArrayLike = None, *, probe: bool = False) -> tuple[Task[Any], Array]:
         y_pred = self.numbers if y_pred is None else y_pred
@@ -122,7 +127,7 @@ def _rows_are_independent(trial: _Trial) -> None:
     task, scores = trial.fit()
     threshold, order = _thresholds(scores)[1], np.random.default_rng(0).permutation(len(scores))
     whole = _arrays(trial.predict(task, threshold)).astype(float)
-    labels = trial.blank.read(trial.numbers, trial.y_true, ids=trial.ids).y_true
+    labels = trial.batch.y_true
     for rows in order, order[::3], *order[:_ROWS_ALONE, None]:
         batch = task.read(trial.rows(rows), ids=trial.ids[rows])._replace(y_true=labels[rows])
         # A matrix product may round a row differently, and `fit` allows for that.
@@ -146,8 +151,9 @@ def _has_one_definition(trial: _Trial) -> None:
 
 
 def _keeps_precision(trial: _Trial) -> None:
-    if trial.numbers.precision != "float64":
+    if trial.numbers.precision != "float64" or trial.spec.options.side != "both":
         return
+    advice = " Override threshold_widener." * trial.spec.makes_sets
     narrow = as_numbers(to_numpy(trial.numbers.values).astype(np.float32), "y_pred")
     narrow = replace(narrow, names=trial.numbers.names)
     for at_fit, at_predict in (narrow, trial.numbers), (trial.numbers, narrow):
@@ -156,7 +162,30 @@ def _keeps_precision(trial: _Trial) -> None:
             batch = task.read(at_predict, ids=trial.ids)
             result = task.predict(batch, Table(threshold, None, Basis()))
             kept = ~task.misses(result, trial.y_true, len(scores))[scores == threshold]
-            _require(kept, "a tie is lost between float32 and float64. Override threshold_widener.")
+            _require(kept, f"a tie is lost between float32 and float64.{advice}")
+
+
+def _hooks_agree(trial: _Trial) -> None:
+    task = trial.blank
+    if not isinstance(task, SetTask):
+        return
+    with np.errstate(all="ignore"):
+        block = trial.batch.on_host("check_score").block(slice(None))
+        scores, best = task.score_all(block), task.kernel.best_column(block.y_pred, block.u)
+        confidence = task.block_confidence(block)[0]
+    _require(~np.isnan(scores), "some labels' scores are NaN.")
+    lowest, runner_up = np.sort(scores, axis=1)[:, :2].T
+    is_unmasked = block.masked is None or ~pick(block.masked, best)
+    _require(
+        ~np.asarray(is_unmasked) | (pick(scores, best) == lowest), "best_column is not the best."
+    )
+    offsets = (confidence + lowest)[np.isfinite(lowest)]
+    _require(np.isclose(offsets, offsets[:1]), "winner_confidence is not minus the lowest score.")
+    if task.score.score_tags.is_margin:
+        _require(
+            np.isclose(runner_up, -lowest) | np.isinf(runner_up),
+            "it is tagged is_margin, and is none.",
+        )
 
 
 def _can_be_stored(trial: _Trial) -> None:
@@ -179,6 +208,7 @@ _INVARIANTS: dict[str, Callable[[_Trial], None]] = {
     "no silent damage": _changes_nothing,
     "rows are independent": _rows_are_independent,
     "one definition": _has_one_definition,
+    "the hooks agree": _hooks_agree,
     "infinite thresholds": _takes_infinite_thresholds,
     "precision is kept": _keeps_precision,
     "it can be stored": _can_be_stored,

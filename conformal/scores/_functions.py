@@ -1,5 +1,6 @@
 """The scores as plain functions. Each checks its inputs, and is accepted as `score=`."""
 
+from conformal._backends import under_any_settings
 from conformal._tasks.spec import ScoreSpec, score_rows
 from conformal._typing import ArrayLike, FloatArray
 from conformal.scores._base import ClassificationScore
@@ -164,6 +165,7 @@ def lvq_margin(
     return score_rows(LVQMargin(prototype_labels=prototype_labels), distances, y_true, "distances")
 
 
+@under_any_settings
 def lvq_confidence(distances: ArrayLike, prototype_labels: ArrayLike | None = None) -> FloatArray:
     """Measure confidence by (d- - d+) / (d- + d+).
 

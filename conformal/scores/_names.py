@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NewType, TypeAlias
 
+from conformal.scores._band import BandScore
 from conformal.scores._base import ClassificationScore, RegressionScore, Score
 
 SetScoreName: TypeAlias = Literal["lac", "aps", "raps", "saps", "top_k", "margin", "lvq_margin"]
@@ -15,6 +16,6 @@ IntervalScore = NewType("IntervalScore", RegressionScore)
 BoxScore = NewType("BoxScore", RegressionScore)
 
 SetScoreLike: TypeAlias = SetScoreName | ClassificationScore
-IntervalScoreLike: TypeAlias = IntervalScoreName | IntervalScore
+IntervalScoreLike: TypeAlias = IntervalScoreName | IntervalScore | BandScore
 BoxScoreLike: TypeAlias = BoxScoreName | BoxScore
 ScoreLike: TypeAlias = str | Score | Mapping[str, Any] | Callable[..., Any]

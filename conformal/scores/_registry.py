@@ -1,5 +1,6 @@
 """Scores by name: the built-in ones, the user's own, and those of installed plugins."""
 
+import copyreg
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Mapping
@@ -179,6 +180,10 @@ def name_of(score: object) -> str | None:
     return next(names, None)
 
 
+def is_built_in(score: object) -> bool:
+    return type(score) in _built_in.values()
+
+
 def to_record(score: Any) -> ScoreRecord:
     name = name_of(score)
     if name is None:
@@ -186,7 +191,7 @@ def to_record(score: Any) -> ScoreRecord:
             f"The score {score!r} is not registered, or has been replaced, so a file "
             'could not name it. Register it with @register_score("name").'
         )
-    return ScoreRecord(name=name, options=dict(score), built_in=_built_in.get(name) is type(score))
+    return ScoreRecord(name=name, options=dict(score), built_in=is_built_in(score))
 
 
 def from_record(record: ScoreRecord) -> Score:
@@ -220,6 +225,8 @@ def _picklable(cls: type[Score]) -> type[Score]:
     """Make a class that has no public path pickle by name."""
 
     def reduce(score: Score) -> tuple[Any, ...]:
+        if type(score) is not cls:  # a user's subclass, which has a path of its own
+            return copyreg.__newobj__, (type(score),), score.__getstate__()  # type: ignore[attr-defined]
         state = _wrapping.pack(type(score)) or {"name": name_of(score), "built_in": True}
         return restore_score, (state | {"version": VERSION, "options": dict(score)},)
 

@@ -33,7 +33,10 @@ def _classes(
     p = odds / odds.sum(axis=1, keepdims=True)
     labels = rng.multinomial(1, p).argmax(axis=1)
     if kind == "logits":
-        return np.log(odds).round() if tied else np.log(odds), labels
+        # Large, and not exact in any precision. Where they are not tied, a class is masked.
+        logits = 100.1 + (np.log(odds).round() if tied else np.log(odds))
+        logits[np.arange(0, _ROWS, 5), (labels[::5] + 1) % n_classes] += 0 if tied else -np.inf
+        return logits, labels
     p = rng.multinomial(10, p) / 10 if tied else p  # as from ten trees, with exact zeros
     return 1 - p if kind == "distances" else p, labels
 

@@ -1,36 +1,52 @@
 """Splits the rows, fits the models, and hands their outputs to a calibrator."""
 
-import numbers
-import sys
-import time
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, ShuffleSplit, check_cv
-from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.exceptions import UnsetMetadataPassedError
+from sklearn.utils import get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from tqdm import tqdm
 
 from conformal._errors import warn
 from conformal._format import release_0_1
 from conformal._format.header import VERSION, require_known_version
-from conformal._inputs.labels import (
-    factorize,
-    read_labels,
-)
+from conformal._inputs.containers import Numbers, as_numbers
+from conformal._kernels.rounding import precision_of
 from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator, CrossCalibrator
+from conformal.scores import Score
+from conformal.scores._registry import is_built_in, resolve_score
+from conformal.sklearn._estimators import is_unchanged, own_copy, take_witness
+from conformal.sklearn._splits import Split, make_splits, take, take_params
+
+# All that one split fits: estimators by their role, and notes on them. It is a plain dict, so that
+# a pickle names no private class.
+Model: TypeAlias = dict[str, Any]
+# The estimators by the names of their arguments, and likewise the arguments for each one's fit.
+Estimators: TypeAlias = dict[str, Any]
+FitParams: TypeAlias = dict[str, dict[str, Any]]
 
 _QUIET_SECONDS = 10
-_FEW_GROUPS = 10
 
 
 class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
-    """What the classifier and the regressor share. A "model" is all that one split fits."""
+    """What the classifier and the regressor share."""
+
+    # Like a group splitter, it takes any groups that are routed, or they would straddle its split.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    _estimator_names: ClassVar[tuple[str, ...]] = ("estimator",)
 
     estimator: Any
     nonconformity: Any
@@ -42,104 +58,204 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
     random_state: Any
 
     @abstractmethod
-    def _fit_model(self, X: Any, y: Array, fit_params: dict[str, Any]) -> Any: ...
+    def _trainer(self) -> Callable[[Estimators, Any, Array, FitParams], Model]:
+        """Return what fits one split. It runs in a worker, so it must not need the score."""
 
     @abstractmethod
-    def _prefit_model(self) -> Any: ...
+    def _prefit_model(self, estimators: Estimators) -> Model: ...
 
     @abstractmethod
-    def _outputs(self, model: Any, X: Any) -> Array:
+    def _outputs(self, model: Model, X: Any) -> ArrayLike:
         """Return what the score takes, running each estimator once."""
 
-    @abstractmethod
-    def _calibrator_options(self) -> dict[str, Any]: ...
+    def _prepare(self, models: list[Model], y: Array) -> dict[str, Any]:
+        """Learn what `_outputs` needs from the fitted models. Return options for the calibrator."""
+        return {}
 
-    def _calibrate(
-        self, X: Any, y: Array, groups: ArrayLike | None, fit_params: dict[str, Any]
-    ) -> tuple[list[Any], Calibrator | CrossCalibrator]:
-        options = self._calibrator_options() | (self.calibrator_params or {})
-        if {"alpha", "score"} & options.keys():
-            raise ValueError("Set alpha and nonconformity themselves, not in calibrator_params.")
-        if self._is_prefit:
-            if fit_params or groups is not None:
-                raise ValueError('With cv="prefit" nothing is split or fitted. Pass only X and y.')
-            model, calibrator = (
-                self._prefit_model(),
-                Calibrator(self.nonconformity, self.alpha, **options),
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say where the arguments of `fit` go, when scikit-learn routes metadata.
+
+        Returns:
+            A router to each estimator's `fit`, and to the splitter.
+        """
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        for name, estimator in self._estimators().items():
+            router.add(
+                **{name: estimator}, method_mapping=MethodMapping().add(caller="fit", callee="fit")
             )
-            return [model], calibrator.fit(self._outputs(model, X), y)
+        return router.add(
+            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
 
-        X, y, groups = indexable(X, y, groups)
-        splits = list(self._splitter(groups).split(X, y, groups))
-        if any(np.intersect1d(train, test).size for train, test in splits):
-            raise ValueError("cv trains on rows that it also tests on, which voids the guarantee.")
-        _warn_of_weak_splits(splits, groups, len(y))
-        # Built before the models, so that a bad option fails at once.
-        kind = Calibrator if len(splits) == 1 else CrossCalibrator
-        unfitted = kind(self.nonconformity, self.alpha, **options)
-        jobs = (delayed(self._fit_split)(X, y, *split, fit_params) for split in splits)
-        done = Parallel(self.n_jobs, return_as="generator")(jobs)
-        models, outputs = map(list, zip(*self._with_progress(done, len(splits)), strict=True))
-        tests = [np.arange(len(y))[test] for _, test in splits]
-        if isinstance(unfitted, Calibrator):
-            return models, unfitted.fit(outputs[0], y[tests[0]])
-        return models, _fit_across(unfitted, outputs, tests, y)
-
-    def _conformal(self, X: Any, alpha: float | None) -> Any:
-        check_is_fitted(self)
-        outputs = [self._outputs(model, X) for model in self._models]
-        is_split = isinstance(self.calibrator_, Calibrator)
-        return self.calibrator_.predict(outputs[0] if is_split else outputs, alpha=alpha)
-
-    def _adopt(self, models: list[Any], estimators: list[Any], calibrator: Any) -> None:
-        self._models, self.estimators_, self.calibrator_ = models, estimators, calibrator
+    def _fit(self, X: Any, y: Array, names: Any, **arguments: Any) -> Self:
+        """Fit and calibrate, or else leave this wrapper as it was."""
+        before = dict(vars(self))
+        try:
+            self._models, self.calibrator_ = self._calibrate(X, y, names, **arguments)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        self.estimators_ = [model["point"] for model in self._models]
         for name in "n_features_in_", "feature_names_in_":
             self.__dict__.pop(name, None)
-            if hasattr(estimators[0], name):
-                setattr(self, name, getattr(estimators[0], name))
+            if hasattr(self.estimators_[0], name):
+                setattr(self, name, getattr(self.estimators_[0], name))
+        if self._models[0].get("columns") is not None:
+            self.__dict__.pop("feature_names_in_", None)
+            self.n_features_in_ = len(y)
+        return self
+
+    def _calibrate(
+        self,
+        X: Any,
+        y: Array,
+        names: Any,
+        groups: ArrayLike | None,
+        coverage_groups: ArrayLike | None,
+        **fit_params: Any,
+    ) -> tuple[list[Model], Calibrator | CrossCalibrator]:
+        own_options = self.calibrator_params or {}
+        if {"alpha", "score"} & own_options.keys():
+            raise ValueError("Set alpha and nonconformity themselves, not in calibrator_params.")
+        given = self._estimators()
+        estimators = {name: own_copy(given[name], prefit=self._is_prefit) for name in given}
+        if self._is_prefit:
+            if fit_params or groups is not None:
+                raise ValueError(
+                    'With cv="prefit" nothing is split or fitted. Pass only X and y, and any '
+                    "coverage_groups."
+                )
+            models, splits, kind = [self._prefit_model(estimators)], [], Calibrator
+        else:
+            params = self._route(groups, fit_params)
+            X, y, groups = indexable(X, y, groups)
+            splits = make_splits(self.cv, self.random_state, X, y, groups, **params.pop("splitter"))
+            kind = Calibrator if len(splits) == 1 else CrossCalibrator  # type: ignore[assignment]
+            if coverage_groups is not None and len(splits) > 1:
+                raise ValueError(
+                    "coverage_groups need one split, since CV+ has no guarantee by group. Pass a "
+                    'share of rows as cv, or "prefit".'
+                )
+            kind(self._score(), self.alpha, **own_options)  # so that a bad option fails at once
+            models = self._fit_splits(estimators, X, y, splits, params)
+        calibrator: Any = kind(self._score(), self.alpha, **own_options | self._prepare(models, y))
+
+        def truth(rows: Any) -> ArrayLike:
+            return y[rows] if names is None else Numbers(y[rows], precision_of(y), names)
+
+        if self._is_prefit:
+            with advice_if_unfitted(estimators):
+                outputs = self._outputs(models[0], X)
+            calibrator.fit(outputs, truth(slice(None)), groups=coverage_groups)
+            if any(estimators[name] is given[name] for name in given):
+                models[0]["witness"] = take_witness(partial(self._outputs, models[0]), X, len(y))
+            return models, calibrator
+        tests = [split.test for split in splits]
+        outputs = [
+            self._outputs(m, take(X, rows, m["columns"]))
+            for m, rows in zip(models, tests, strict=True)
+        ]
+        if len(splits) > 1:
+            return models, _fit_across(calibrator, outputs, tests, truth)
+        if coverage_groups is not None:
+            coverage_groups = take(indexable(coverage_groups, y)[0], tests[0])
+        return models, calibrator.fit(outputs[0], truth(tests[0]), groups=coverage_groups)
+
+    def _fit_splits(
+        self, estimators: Estimators, X: Any, y: Array, splits: list[Split], params: FitParams
+    ) -> list[Model]:
+        job = partial(delayed(_fit_split), self._trainer(), estimators, X, y, params)
+        jobs = (job(split.train) for split in splits)
+        try:
+            parallel = Parallel(self.n_jobs, return_as="generator")
+        except ValueError:  # this back end gives its results only all together
+            parallel = Parallel(self.n_jobs)
+        is_quiet = len(splits) == 1 if self.verbose is None else not self.verbose
+        delay = _QUIET_SECONDS if self.verbose is None else 0
+        return list(
+            tqdm(parallel(jobs), "Fitting", len(splits), unit="fold", disable=is_quiet, delay=delay)
+        )
+
+    def _route(self, groups: ArrayLike | None, fit_params: dict[str, Any]) -> FitParams:
+        estimators = self._estimators()
+        if get_config()["enable_metadata_routing"] and (fit_params or groups is not None):
+            try:
+                routed = process_routing(self, "fit", groups=groups, **fit_params)
+            except (UnsetMetadataPassedError, TypeError) as error:
+                warn(f"Metadata could not be routed, so the estimators get all of it. {error}")
+            else:
+                split = {
+                    key: value for key, value in routed.splitter.split.items() if key != "groups"
+                }
+                return {"splitter": split} | {name: dict(routed[name].fit) for name in estimators}
+        params = {
+            name: _accepted(estimators[name], fit_params)
+            for name in estimators.keys() - {"estimator"}
+        }
+        return params | {"estimator": fit_params, "splitter": {}}
+
+    def _conformal(self, X: Any, alpha: float | None, coverage_groups: ArrayLike | None) -> Any:
+        outputs = self._by_model(self._outputs, X)
+        if isinstance(self.calibrator_, CrossCalibrator):
+            if coverage_groups is not None:
+                raise ValueError("coverage_groups were not passed to fit. Leave them out.")
+            return self.calibrator_.predict(outputs, alpha=alpha)
+        witness = self._models[0].get("witness")
+        if witness and not is_unchanged(partial(self._outputs, self._models[0]), witness):
+            raise ValueError(
+                "The prefit model gives other outputs than when it was calibrated, which voids "
+                "the guarantee. If it was refitted, call fit again with rows that it has not seen."
+            )
+        try:
+            return self.calibrator_.predict(outputs[0], alpha=alpha, groups=coverage_groups)
+        except ValueError as error:
+            if not str(error).startswith("groups "):
+                raise
+            raise ValueError(f"coverage_{error}") from None
+
+    def _by_model(self, function: Callable[[Model, Any], Any], X: Any) -> list[Any]:
+        check_is_fitted(self)
+        if self._models[0].get("columns") is not None and np.shape(X)[1:] != (self.n_features_in_,):
+            raise ValueError(
+                f"X has shape {np.shape(X)}, but a precomputed kernel needs a column for each of "
+                f"the {self.n_features_in_} rows of fit."
+            )
+        return [function(model, take(X, None, model.get("columns"))) for model in self._models]
+
+    def _estimators(self) -> Estimators:
+        given = {name: getattr(self, name) for name in self._estimator_names}
+        return {
+            name: each for name, each in given.items() if each is not None or name == "estimator"
+        }
+
+    def _score(self) -> Score:
+        """Return the score. One that a worker has not registered comes along with the wrapper."""
+        source, score = vars(self).get("_carried_score", (None, None))
+        if score is not None and (source is self.nonconformity or source == self.nonconformity):
+            return score  # type: ignore[no-any-return]
+        return resolve_score(self.nonconformity)
 
     @property
     def _is_prefit(self) -> bool:
         return isinstance(self.cv, str) and self.cv == "prefit"
 
-    def _fit_split(
-        self, X: Any, y: Array, train: Array, test: Array, fit_params: dict[str, Any]
-    ) -> tuple[Any, Array]:
-        params = {name: _rows_of(value, train, len(y)) for name, value in fit_params.items()}
-        model = self._fit_model(_safe_indexing(X, train), y[train], params)
-        return model, self._outputs(model, _safe_indexing(X, test))
-
-    def _splitter(self, groups: ArrayLike | None) -> Any:
-        # Never stratified: choosing rows by their labels would make them unlike new rows.
-        cv, seed = self.cv, self.random_state
-        if isinstance(cv, numbers.Integral) and int(cv) >= 2:
-            return (KFold if groups is None else GroupKFold)(cv, shuffle=True, random_state=seed)
-        if isinstance(cv, numbers.Real) and 0 < float(cv) < 1:
-            kind = ShuffleSplit if groups is None else GroupShuffleSplit
-            return kind(1, test_size=cv, random_state=seed)
-        if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
-            raise ValueError(
-                'cv must be a share between 0 and 1, "prefit", two or more folds, or a splitter, '
-                f"not {cv!r}."
-            )
-        return check_cv(cv)
-
-    def _with_progress(self, results: Iterable[Any], total: int) -> Iterable[Any]:
-        start = time.monotonic()
-        for done, result in enumerate(results, 1):
-            seconds = time.monotonic() - start
-            is_long = total > 1 and seconds > _QUIET_SECONDS
-            if self.verbose or (self.verbose is None and is_long):
-                print(f"Fitted {done} of {total} folds in {seconds:.0f} s", file=sys.stderr)
-            yield result
-
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format_version": VERSION}
+        state = {**super().__getstate__(), "_format_version": VERSION}
+        with suppress(ValueError, TypeError):  # a bad score is for fit to report
+            if not is_built_in(score := self._score()):
+                state["_carried_score"] = self.nonconformity, score
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state) if "_format_version" in state else release_0_1.wrapper_state(state)
         require_known_version(state.pop("_format_version", 1), "This pickle")
         super().__setstate__(state)
+
+    def __sklearn_clone__(self) -> Self:
+        twin: Self = super().__sklearn_clone__()
+        for name in vars(self).keys() & {"_carried_score"}:
+            setattr(twin, name, vars(self)[name])
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "calibrator_")
@@ -151,55 +267,68 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         return tags
 
 
+@contextmanager
+def advice_if_unfitted(estimators: Estimators) -> Iterator[None]:
+    """Ask only after a failure: a model that keeps its state private looks unfitted."""
+    try:
+        yield
+    except (AttributeError, ValueError):
+        advice = (
+            'With cv="prefit", %(name)s must be fitted already. To keep it so through clone '
+            "or a search, wrap it in sklearn.frozen.FrozenEstimator."
+        )
+        for estimator in estimators.values():
+            if isinstance(estimator, BaseEstimator):
+                check_is_fitted(estimator, msg=advice)
+        raise
+
+
 def require_y(y: ArrayLike, owner: object) -> None:
     if y is None:
         name = type(owner).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
-def require_prefit(estimator: Any) -> Any:
-    if isinstance(estimator, BaseEstimator):
-        advice = (
-            'With cv="prefit", %(name)s must be fitted already. To keep it so through clone or a '
-            "search, wrap it in sklearn.frozen.FrozenEstimator."
-        )
-        check_is_fitted(estimator, msg=advice)
-    return estimator
+def is_pairwise(estimator: Any) -> bool:
+    return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
 
 
-def _warn_of_weak_splits(splits: list[Any], groups: ArrayLike | None, n_rows: int) -> None:
-    tested = np.concatenate([test for _, test in splits])
-    if groups is not None:
-        n_groups = len(factorize(read_labels(groups, "groups")[tested])[0])
-        if n_groups < _FEW_GROUPS:
-            warn(
-                f"The calibration rows come from only {n_groups} groups, which says little about "
-                "new ones. Here groups are kept out of training together. To cover each group by "
-                "itself, use Calibrator.fit(..., groups=...) on the model's outputs."
-            )
-    is_disjoint = len(splits) > 1 and len(np.unique(tested)) == len(tested)
-    if is_disjoint and any(len(train) + len(test) < n_rows for train, test in splits):
-        warn(
-            "Some folds' models do not train on all the other rows, so this is not CV+ and has no "
-            "guarantee. For a time series, use OnlineCalibrator."
-        )
+def _fit_split(
+    train: Callable[..., Model],
+    estimators: Estimators,
+    X: Any,
+    y: Array,
+    params: FitParams,
+    rows: Array,
+) -> Model:
+    columns = rows if is_pairwise(estimators["estimator"]) else None
+    if columns is not None and np.shape(X) != (len(y), len(y)):
+        raise ValueError(f"A precomputed kernel must be square, but X has shape {np.shape(X)}.")
+    params = {name: take_params(own, rows, len(y)) for name, own in params.items()}
+    return train(estimators, take(X, rows, columns), y[rows], params) | {"columns": columns}
+
+
+def _accepted(helper: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Return those of the estimator's fit arguments that a helper of another class takes too."""
+    if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(helper.fit).parameters.values()):
+        return params
+    return {name: value for name, value in params.items() if has_fit_parameter(helper, name)}
 
 
 def _fit_across(
-    calibrator: CrossCalibrator, outputs: list[Array], tests: list[Array], y: Array
+    calibrator: CrossCalibrator,
+    outputs: list[Any],
+    tests: list[Array],
+    truth: Callable[[Array], Any],
 ) -> CrossCalibrator:
-    rows, out_of_fold = np.concatenate(tests), np.concatenate(outputs)
+    numbers = [as_numbers(each, "y_pred") for each in outputs]
+    rows, out_of_fold = np.concatenate(tests), np.concatenate([each.values for each in numbers])
     folds = np.arange(len(tests)).repeat([len(test) for test in tests])
     tested, positions = np.unique(rows, return_inverse=True)
     if len(tested) == len(rows):
-        return calibrator.fit(out_of_fold, y[rows], folds=folds)
+        return calibrator.fit(replace(numbers[0], values=out_of_fold), truth(rows), folds=folds)
     # Test sets that overlap are bags: each row goes by the mean of the models that tested it.
     by_model = np.zeros((len(tests), len(tested), *out_of_fold.shape[1:]), out_of_fold.dtype)
     in_bag = np.ones(by_model.shape[:2], bool)
     by_model[folds, positions], in_bag[folds, positions] = out_of_fold, False
-    return calibrator.fit(by_model, y[tested], in_bag=in_bag)
-
-
-def _rows_of(value: Any, rows: Array, n_rows: int) -> Any:
-    per_row = not isinstance(value, str | dict) and hasattr(value, "__len__")
-    return _safe_indexing(value, rows) if per_row and len(value) == n_rows else value
+    return calibrator.fit(by_model, truth(tested), in_bag=in_bag)

@@ -1,22 +1,38 @@
 """Prediction sets from a scikit-learn classifier."""
 
+from collections.abc import Callable
 from typing import Any, Self, cast
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from conformal._errors import preview, warn
 from conformal._inputs.labels import (
     Labels,
+    read_classes,
     read_labels,
 )
 from conformal._results.sets import PredictionSets
 from conformal._tasks.spec import ScoreSpec
-from conformal._typing import Array, ArrayLike, LabelArray
+from conformal._typing import Array, ArrayLike, FloatArray, LabelArray
 from conformal.scores._names import ScoreLike
-from conformal.scores._registry import resolve_score
-from conformal.sklearn._base import ConformalEstimator, require_prefit, require_y
+from conformal.sklearn._base import (
+    ConformalEstimator,
+    Estimators,
+    Model,
+    advice_if_unfitted,
+    require_y,
+)
+from conformal.sklearn._class_outputs import (
+    class_outputs,
+    classes_of,
+    output_method,
+    train_classifier,
+)
+from conformal.sklearn._estimators import is_frozen
 
 
 class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[misc]
@@ -31,7 +47,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             or a number of folds or a splitter, for cross-conformal sets.
         calibrator_params: More options for the calibrator, such as `class_conditional`.
         n_jobs: How many folds to fit at once.
-        verbose: Report each fold. By default, only once a fit has taken ten seconds.
+        verbose: Show a progress bar. By default, only once several folds have taken ten seconds.
         random_state: For the split.
 
     Attributes:
@@ -62,7 +78,13 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: ArrayLike, *, groups: ArrayLike | None = None, **fit_params: Any
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        coverage_groups: ArrayLike | None = None,
+        **fit_params: Any,
     ) -> Self:
         """Fit the estimator, and calibrate it.
 
@@ -70,31 +92,22 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             X: The rows, in any form that the estimator takes.
             y: Their labels.
             groups: For the splitter, which keeps each group on one side.
+            coverage_groups: A label for each row. Each such group is then covered by itself.
             **fit_params: For the estimator.
 
         Returns:
             This wrapper.
         """
         require_y(y, self)
-        ScoreSpec.of(resolve_score(self.nonconformity)).require_sets("ConformalClassifier")
+        ScoreSpec.of(self._score()).require_sets("ConformalClassifier")
         y = column_or_1d(y, warn=True)
         read_labels(y, "y")
         check_classification_targets(y)
-        classes = np.unique(y)
-        if self._is_prefit:
-            known = np.asarray(require_prefit(self.estimator).classes_)
-            classes = np.concatenate([known, np.setdiff1d(classes, known)])
-        if len(classes) < 2:
-            raise ValueError(f"y holds {len(classes)} class. Sets need two or more to choose from.")
-        before = dict(vars(self))
-        self.classes_: LabelArray = classes
-        try:
-            models, calibrator = self._calibrate(X, y, groups, fit_params)
-        except BaseException:
-            self.__dict__ = before
-            raise
-        self._adopt(models, models, calibrator)
-        return self
+        if not self._is_prefit and len(np.unique(y)) < 2:
+            raise ValueError(
+                f"y holds {len(np.unique(y))} class. Sets need two or more to choose from."
+            )
+        return self._fit(X, y, None, groups=groups, coverage_groups=coverage_groups, **fit_params)
 
     def predict(self, X: Any) -> LabelArray:
         """Classify rows.
@@ -106,57 +119,107 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             The estimator's labels; with several folds, those of their mean output.
         """
         check_is_fitted(self)
-        if len(self.estimators_) == 1:
-            return cast(LabelArray, self.estimators_[0].predict(X))
-        mean = np.mean([self._outputs(model, X) for model in self.estimators_], axis=0)
-        return cast(LabelArray, self.classes_[mean.argmax(axis=1)])
+        if len(self._models) > 1 or not hasattr(self.estimators_[0], "predict"):
+            mean = np.mean(self._by_model(self._outputs, X), axis=0)
+            return cast(LabelArray, self.classes_[mean.argmax(axis=1)])
+        (labels,), model = (
+            self._by_model(lambda model, X: model["point"].predict(X), X),
+            self._models[0],
+        )
+        if "classes" in model and hasattr(model["point"], "classes_"):
+            labels = model["classes"][Labels.of(model["point"].classes_).find(np.asarray(labels))]
+        return cast(LabelArray, labels)
 
-    def predict_set(self, X: Any, *, alpha: float | None = None) -> PredictionSets:
+    @available_if(  # type: ignore[untyped-decorator]
+        lambda self: hasattr(getattr(self, "estimators_", [self.estimator])[0], "predict_proba")
+    )
+    def predict_proba(self, X: Any) -> FloatArray:
+        """Give the estimator's own probabilities. Calibration does not change them.
+
+        Args:
+            X: New rows.
+
+        Returns:
+            A column for each of `classes_`; with several folds, their mean.
+        """
+
+        def probabilities(model: Model, X: Any) -> Array:
+            return class_outputs(model, "predict_proba", X, Labels.of(self.classes_), logits=False)
+
+        return np.asarray(np.mean(self._by_model(probabilities, X), axis=0))
+
+    def predict_set(
+        self, X: Any, *, alpha: float | None = None, coverage_groups: ArrayLike | None = None
+    ) -> PredictionSets:
         """Predict sets of labels.
 
         Args:
             X: New rows.
             alpha: Another level, which needs no refit.
+            coverage_groups: One for each row, if `fit` had them.
 
         Returns:
             A set for each row.
         """
-        sets: PredictionSets = self._conformal(X, alpha)
+        sets: PredictionSets = self._conformal(X, alpha, coverage_groups)
         return sets
 
-    def _fit_model(self, X: Any, y: Array, fit_params: dict[str, Any]) -> Any:
-        return clone(self.estimator).fit(X, y, **fit_params)
+    def _trainer(self) -> Callable[..., Model]:
+        return train_classifier
 
-    def _prefit_model(self) -> Any:
-        return self.estimator
+    def _prefit_model(self, estimators: Estimators) -> Model:
+        model, given = {"point": estimators["estimator"]}, self._given_classes
+        own = getattr(model["point"], "classes_", None)
+        if own is None and given is None:
+            with advice_if_unfitted(estimators):
+                raise ValueError(
+                    f"{type(self.estimator).__name__} has no classes_. Give the label of each "
+                    'column of its outputs, as in calibrator_params={"classes": [...]}.'
+                )
+        # Classes that are not the model's own are names for its columns.
+        if given and (own is None or (len(own) == len(given) and set(own) != set(given.items))):
+            model["classes"] = given.array
+        return model
 
-    def _calibrator_options(self) -> dict[str, Any]:
-        return {"classes": self.classes_, "logits": self._method() == "decision_function"}
+    def _prepare(self, models: list[Model], y: Array) -> dict[str, Any]:
+        labels, known = np.unique(y), [classes_of(model) for model in models]
+        classes = self._given_classes or Labels.of(labels)
+        if self._is_prefit or is_frozen(self.estimator):
+            unknown = labels[known[0].find(labels) < 0].tolist()
+            _report_unknown_labels(unknown, known[0], are_all=len(unknown) == len(labels))
+            if not self._given_classes and (self._is_prefit or known[0] != classes):
+                classes = Labels.of([*known[0].items, *unknown])
+        for own in (own for own in known if -1 in classes.positions_of(own)):
+            raise ValueError(
+                f"The model's classes are {preview(own.items)}, but the sets' are "
+                f"{preview(classes.items)}. Give y, and any classes, as the model has them."
+            )
+        for model in models:
+            model["input"] = self._score().input
+        is_same = classes.items == tuple(labels.tolist())
+        self.classes_: LabelArray = labels if is_same else classes.array
+        return {"classes": self.classes_, "logits": self._are_logits(models[0])}
 
-    def _outputs(self, model: Any, X: Any) -> Array:
-        method = self._method()
-        outputs = np.asarray(getattr(model, method)(X))
-        if method == "distances":
-            return outputs
-        if outputs.ndim == 1:
-            outputs = np.stack([np.zeros_like(outputs), outputs], axis=1)
-        columns = Labels.of(self.classes_).find(np.asarray(model.classes_))
-        if np.array_equal(columns, np.arange(len(self.classes_))):
-            return outputs
-        # A rare class that this model never saw still has its column.
-        absent = 0 if method == "predict_proba" else -np.inf
-        padded = np.full((len(outputs), len(self.classes_)), absent, outputs.dtype)
-        padded[:, columns] = outputs
-        return padded
+    def _outputs(self, model: Model, X: Any) -> Array:
+        method = output_method(model["point"], model["input"])
+        return class_outputs(model, method, X, Labels.of(self.classes_), self._are_logits(model))
 
-    def _method(self) -> str:
-        methods = {"distances": ["distances"], "logits": ["decision_function"]}.get(
-            resolve_score(self.nonconformity).input, ["predict_proba", "decision_function"]
+    def _are_logits(self, model: Model) -> bool:
+        by_method = output_method(model["point"], model["input"]) == "decision_function"
+        return bool((self.calibrator_params or {}).get("logits", by_method))
+
+    @property
+    def _given_classes(self) -> Labels | None:
+        given = (self.calibrator_params or {}).get("classes")
+        return None if given is None else read_classes(given)
+
+
+def _report_unknown_labels(unknown: list[Any], known: Labels, *, are_all: bool) -> None:
+    found = f"y has {preview(unknown)}, but the fitted model knows only {preview(known.items)}."
+    if are_all:
+        raise ValueError(
+            f"{found} Give y as the model was trained on it, or name the model's columns with "
+            'calibrator_params={"classes": [...]}.'
         )
-        for method in methods:
-            if hasattr(self.estimator, method):
-                return method
-        raise TypeError(
-            f"{type(self.estimator).__name__} has no {' or '.join(methods)}, which this score "
-            "needs. Choose another estimator or score."
-        )
+    if unknown:
+        warn(f"{found} The others count as impossible, which enlarges the sets. Check the labels.")

@@ -1,41 +1,33 @@
 """Prediction intervals from a scikit-learn regressor."""
 
-from typing import Any, Self, TypedDict, cast
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin, clone
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.base import RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, get_tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
+from conformal._inputs.containers import as_numbers
+from conformal._inputs.frames import names_of
 from conformal._results.intervals import Intervals
 from conformal._tasks.spec import ScoreSpec
-from conformal._typing import Array, ArrayLike, FloatArray
+from conformal._typing import ArrayLike, FloatArray
 from conformal.scores._names import ScoreLike
-from conformal.scores._registry import name_of, resolve_score
-from conformal.sklearn._base import ConformalEstimator, require_prefit, require_y
-
-# A fitted spread is kept above this share of the mean error, where a linear one would reach zero.
-_SPREAD_FLOOR = 0.05
-
-
-class _Model(TypedDict, total=False):
-    """What one split fits. It is a plain dict, so that a pickle names no private class."""
-
-    point: Any
-    lower: Any
-    upper: Any
-    spread: Any
-    least_spread: float
+from conformal.scores._registry import name_of
+from conformal.sklearn._base import ConformalEstimator, Estimators, Model, require_y
+from conformal.sklearn._estimators import is_frozen
+from conformal.sklearn._helpers import predictions, train_regressor
 
 
 class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[misc]
     """Fits a regressor and calibrates its prediction intervals.
 
     For "cqr" it also fits the estimator at the quantiles alpha / 2 and 1 - alpha / 2, which
-    scikit-learn's gradient boosting and `QuantileRegressor`, and LightGBM, can do. For
-    "scaled_ad" it also fits the estimator to its own out-of-fold absolute errors.
+    scikit-learn's gradient boosting and `QuantileRegressor`, LightGBM, XGBoost and CatBoost can do.
+    For "scaled_ad" it also fits the estimator to its own out-of-fold absolute errors.
 
     Args:
         estimator: Put any preprocessing inside it, so that it never sees the calibration rows.
@@ -48,13 +40,15 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         spread_estimator: Your own model of the absolute error.
         calibrator_params: More options for the calibrator, such as `side`.
         n_jobs: How many folds to fit at once.
-        verbose: Report each fold. By default, only once a fit has taken ten seconds.
+        verbose: Show a progress bar. By default, only once several folds have taken ten seconds.
         random_state: For the split.
 
     Attributes:
         estimators_: The fitted point estimator of each split.
         calibrator_: A `Calibrator`, or a `CrossCalibrator` for several folds.
     """
+
+    _estimator_names = ("estimator", "lower_estimator", "upper_estimator", "spread_estimator")
 
     def __init__(
         self,
@@ -84,7 +78,13 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: ArrayLike, *, groups: ArrayLike | None = None, **fit_params: Any
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        coverage_groups: ArrayLike | None = None,
+        **fit_params: Any,
     ) -> Self:
         """Fit the estimators, and calibrate them.
 
@@ -92,6 +92,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
             X: The rows, in any form that the estimator takes.
             y: Their values.
             groups: For the splitter, which keeps each group on one side.
+            coverage_groups: A label for each row. Each such group is then covered by itself.
             **fit_params: For the estimators.
 
         Returns:
@@ -99,12 +100,11 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         """
         require_y(y, self)
         self._helpers()
+        names = names_of(y) if len(getattr(y, "shape", ())) == 2 else None
         y = check_array(y, ensure_2d=False, input_name="y", estimator=self)
         if y.shape[1:] == (1,) and not get_tags(self).target_tags.multi_output:
             y = column_or_1d(y, warn=True)
-        models, calibrator = self._calibrate(X, y, groups, fit_params)
-        self._adopt(models, [model["point"] for model in models], calibrator)
-        return self
+        return self._fit(X, y, names, groups=groups, coverage_groups=coverage_groups, **fit_params)
 
     def predict(self, X: Any) -> FloatArray:
         """Predict points.
@@ -115,24 +115,27 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         Returns:
             The estimator's predictions; with several folds, their mean.
         """
-        check_is_fitted(self)
-        return np.asarray(np.mean([model.predict(X) for model in self.estimators_], axis=0))
+        points = self._by_model(lambda model, X: predictions(model["point"], X), X)
+        return np.asarray(np.mean(points, axis=0))
 
-    def predict_interval(self, X: Any, *, alpha: float | None = None) -> Intervals | Any:
+    def predict_interval(
+        self, X: Any, *, alpha: float | None = None, coverage_groups: ArrayLike | None = None
+    ) -> Intervals | Any:
         """Predict intervals.
 
         Args:
             X: New rows.
             alpha: Another level, which needs no refit.
+            coverage_groups: One for each row, if `fit` had them.
 
         Returns:
             `Intervals`, or `Boxes` for a box score.
         """
-        return self._conformal(X, alpha)
+        return self._conformal(X, alpha, coverage_groups)
 
     def _helpers(self) -> tuple[str, ...]:
         """Return the roles of the models that the score needs besides the estimator."""
-        spec = ScoreSpec.of(resolve_score(self.nonconformity))
+        spec = ScoreSpec.of(self._score())
         if spec.makes_sets:
             raise ValueError(f"{spec.score!r} is for classification. Use ConformalClassifier.")
         given = {role for role in ("lower", "upper", "spread") if self._given(role) is not None}
@@ -143,53 +146,39 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
             roles = ("spread",) if scaled else ("lower", "upper")
         for role in given - set(roles):
             raise ValueError(f"{role}_estimator does not apply to the score {spec.score!r}.")
+        names = " and ".join(f"{role}_estimator" for role in roles)
+        if is_frozen(self.estimator) and not self._is_prefit and set(roles) - given:
+            raise ValueError(
+                f"A frozen estimator cannot be fitted to another target. Pass {names}."
+            )
         if self._is_prefit and set(roles) - given:
-            names = " and ".join(f"{role}_estimator" for role in roles)
             raise ValueError(f'With cv="prefit", {spec.score!r} needs a fitted {names}.')
         return roles
 
     def _given(self, role: str) -> Any:
         return getattr(self, f"{role}_estimator")
 
-    def _prefit_model(self) -> _Model:
-        helpers = {role: require_prefit(self._given(role)) for role in self._helpers()}
-        return cast(_Model, {"point": require_prefit(self.estimator), **helpers})
+    def _prefit_model(self, estimators: Estimators) -> Model:
+        helpers = {role: estimators[f"{role}_estimator"] for role in self._helpers()}
+        return {"point": estimators["estimator"], **helpers}
 
-    def _fit_model(self, X: Any, y: Array, fit_params: dict[str, Any]) -> _Model:
-        helpers: dict[str, Any] = {}
-        for role in self._helpers():
-            given, target = self._given(role), y
-            estimator = clone(self.estimator if given is None else given)
-            if role == "spread":
-                # Out of fold, since a flexible model has almost no error on its own rows.
-                folds = KFold(min(3, len(y)), shuffle=True, random_state=0)
-                guess = cross_val_predict(self.estimator, X, y, cv=folds, params=fit_params)
-                target = np.abs(y - guess.reshape(y.shape))
-                helpers["least_spread"] = _SPREAD_FLOOR * target.mean()
-            elif given is None:
-                one_sided = (self.calibrator_params or {}).get("side", "both") != "both"
-                tail = min(self.alpha, 0.5) if one_sided else self.alpha / 2
-                _aim_at_quantile(estimator, tail if role == "lower" else 1 - tail)
-            helpers[role] = estimator.fit(X, target, **fit_params)
-        return cast(_Model, {"point": clone(self.estimator).fit(X, y, **fit_params), **helpers})
+    def _trainer(self) -> Callable[..., Model]:
+        one_sided = (self.calibrator_params or {}).get("side", "both") != "both"
+        tail = min(self.alpha, 0.5) if one_sided else self.alpha / 2
+        return partial(train_regressor, self._helpers(), tail)
 
-    def _outputs(self, model: _Model, X: Any) -> Array:
+    def _outputs(self, model: Model, X: Any) -> ArrayLike:
         if model.get("lower") is not None:
-            return np.column_stack([model["lower"].predict(X), model["upper"].predict(X)])
-        points = np.asarray(model["point"].predict(X))
+            return np.column_stack([predictions(model[role], X) for role in ("lower", "upper")])
         if model.get("spread") is None:
-            return points
-        return np.column_stack(
-            [points, np.maximum(model["spread"].predict(X), model.get("least_spread", -np.inf))]
-        )
-
-    def _calibrator_options(self) -> dict[str, Any]:
-        return {}
+            return as_numbers(model["point"].predict(X), "The model's predictions")
+        spread = np.maximum(predictions(model["spread"], X), model.get("least_spread", -np.inf))
+        return np.column_stack([predictions(model["point"], X), spread])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         if hasattr(self.estimator, "__sklearn_tags__"):
-            takes_pair = resolve_score(self.nonconformity).input == "pair"
+            takes_pair = self._score().input == "pair"
             multi_output = get_tags(self.estimator).target_tags.multi_output
             tags.target_tags.multi_output = multi_output and not takes_pair
         return tags

@@ -234,7 +234,8 @@ def test_size_loss_refuses_what_it_cannot_train(rng):
 
 def test_two_rows_of_one_column_are_not_one_row_of_two():
     snapshot = Calibrator("lac").fit([[0.2, 0.8]] * 9, [1] * 9).to_jax()
-    assert predict(snapshot, jnp.array([0.02, 0.97])).to_list() == [[0], [1]]
+    with pytest.warns(ConformalWarning, match=r"pass shape \(2, 1\)"):
+        assert predict(snapshot, jnp.array([0.02, 0.97])).to_list() == [[0], [1]]
     assert jax.vmap(snapshot.predict)(jnp.array([[0.02, 0.98]])).to_list() == [[1]]
 
 

@@ -1,4 +1,5 @@
 import math
+import pickle
 from collections import deque
 
 import numpy as np
@@ -161,3 +162,71 @@ def test_a_failed_update_changes_nothing(rng):
     assert (calibrator.update([], []).threshold_, calibrator.n_) == (before, 30)
     with pytest.raises(ValueError, match="at least 9"):
         started(np.ones(20), window=5)
+
+
+@pytest.mark.parametrize("delay", [12, 48])
+def test_pid_is_as_steady_with_late_labels_as_without(delay, rng, tmp_path):
+    past, y = rng.normal(size=200), rng.normal(size=1500)
+    calibrator = started(past, method="pid")
+    upper = run(calibrator, y, delay)
+    assert upper.mean() == pytest.approx(1.645, rel=0.1)
+    assert (abs(y) <= upper).mean() == pytest.approx(0.9, abs=0.02)
+    assert (
+        upper.std() < 0.3 < 1 < run(started(past, method="pid", step=0.1), y, 48).clip(0, 25).std()
+    )
+    calibrator.save(tmp_path / "late")
+    np.testing.assert_array_equal(
+        run(conformal.load(tmp_path / "late"), y[:60], 5), run(calibrator, y[:60], 5)
+    )
+
+
+def test_other_series_rows_are_no_delay(rng):
+    y, groups = rng.normal(size=(150, 30)), np.arange(30)
+    one_by_one, together = (
+        OnlineCalibrator("absolute_difference", method="pid").fit(
+            np.zeros(600), y[:20].ravel(), groups=np.tile(groups, 20)
+        )
+        for _ in range(2)
+    )
+    for row in y[20:30]:
+        issued = one_by_one.predict(0 * row, groups=groups)
+        for series in groups:
+            one_by_one.update([0], row[[series]], groups=[series], issued=issued[series])
+        together.update(0 * row, row, groups=groups)
+    assert one_by_one.threshold_ == together.threshold_
+
+
+@pytest.mark.parametrize("name", ["raps", "difference", "cqr", "bbox_difference"])
+def test_a_result_for_other_rows_is_refused(name, rng):
+    (y_pred, y), groups = problem(name, rng, 200), np.arange(200) % 2
+    calibrator = OnlineCalibrator(name, 0.2).fit(y_pred, y, groups=groups)
+    issued = pickle.loads(pickle.dumps(calibrator.predict(y_pred, groups=groups)))
+    calibrator.update(y_pred[50:90], y[50:90], groups=groups[50:90])
+    foreign = (
+        OnlineCalibrator(name, 0.3).fit(y_pred, y, groups=groups).predict(y_pred, groups=groups)
+    )
+    for result, message in (
+        (issued[2:22], "not made from"),
+        (issued[1:21], "another series"),
+        (foreign[:20], "another calibrator"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            calibrator.update(y_pred[:20], y[:20], groups=groups[:20], issued=result)
+    assert (
+        calibrator.update(y_pred[:20].round(4), y[:20], groups=groups[:20], issued=issued[:20]).n_
+        == 260
+    )
+
+
+def test_the_bound_for_two_tails_is_the_sum_of_theirs(rng):
+    calibrator, missed = (
+        OnlineCalibrator("difference", method="pid").fit(np.zeros(50), rng.normal(size=50)),
+        0,
+    )
+    for _ in range(300):
+        result = calibrator.predict([0])
+        ends = [end for end in (result.upper[0] + 1, result.lower[0] - 1) if math.isfinite(end)]
+        missed += not result.contains(ends[:1] or [0])
+        calibrator.update([0], ends[:1] or [0], issued=result)
+    one_tail = 1 + math.pi / 2 * math.sqrt(400)
+    assert one_tail < missed - 30 <= 2 * one_tail

@@ -118,3 +118,11 @@ def test_other_forms_of_input(rng):
     with pytest.warns(ConformalWarning, match="at least 9"):
         assert RiskCalibrator().fit(probs[:8], truth[:8]).predict(probs).all()
     assert not RiskCalibrator().fit(probs, 0 * truth).predict(probs).any()
+
+
+@pytest.mark.parametrize(("method", "needed"), [("crc", 9), ("rcps", 22)])
+def test_too_few_rows_are_told_how_many(method, needed, rng):
+    probs = rng.random((needed, 20))
+    assert RiskCalibrator(method=method).fit(probs, probs > 0.5).threshold_ < 1
+    with pytest.warns(ConformalWarning, match=f"at least {needed} calibration rows"):
+        assert RiskCalibrator(method=method).fit(probs[1:], probs[1:] > 0.5).threshold_ == np.inf

@@ -17,6 +17,7 @@ from problems import ALL, BUILT_IN, CLASSIFICATION, REGRESSION, arrays, assert_s
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 alphas = st.sampled_from([0.1, 0.18, 0.3, 0.7, 0.9])
+pytestmark = pytest.mark.filterwarnings("ignore:alpha=0.9 is the share")
 every_score = pytest.mark.parametrize("name", ALL)
 
 
@@ -76,7 +77,7 @@ def test_an_interval_is_the_values_at_or_below(name, rng, alpha, tied, scale):
 @every_score
 @pytest.mark.parametrize("low", [np.float32, np.float16, jnp.asarray], ids=["f32", "f16", "jax"])
 @pytest.mark.parametrize("low_at", ["fit", "predict"])
-@pytest.mark.filterwarnings("ignore:The targets are too large")
+@pytest.mark.filterwarnings("ignore:The targets are too large", "ignore:y_pred is float")
 def test_ties_survive_a_change_of_precision(name, low, low_at, rng):
     y_pred, y_true = problem(name, rng, 300, tied=True)
     at_fit, at_predict = (low(y_pred), y_pred) if low_at == "fit" else (y_pred, low(y_pred))

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 
@@ -30,6 +31,13 @@ CONTAINERS = {
     "categorical": lambda a: pandas(a, dtype="category"),
     "series of rows": lambda a: pd.Series(list(a)),
     "polars": lambda a: pl.DataFrame(a, orient="row") if a.ndim == 2 else pl.Series(a),
+    "arrow": lambda a: (
+        pa.table(list(a.T), list(map(str, range(a.shape[1]))))
+        if a.ndim == 2
+        else pa.chunked_array([a])
+    ),
+    "list of series": lambda a: [pd.Series(row) for row in a] if a.ndim == 2 else list(a),
+    "list of unmasked rows": lambda a: list(np.ma.masked_array(a)),
     "torch": tensor,
     "list of tensors": lambda a: list(tensor(a)),
     "strided": lambda a: a.repeat(2, axis=0)[::2],
@@ -290,12 +298,6 @@ def test_names_that_contradict_the_position(rng):
     prototypes = Calibrator({"name": "lvq_margin", "prototype_labels": ["yes", "no"]}, 0.7)
     prototypes.fit(frame.to_numpy(), y)
     assert_same(prototypes.predict(frame), prototypes.predict(frame.to_numpy()))
-
-    outputs = Calibrator("absolute_difference").fit(frame, frame + 1)
-    with pytest.raises(ValueError, match="in the same order"):
-        outputs.predict(frame[["no", "yes"]])
-    with pytest.raises(ValueError, match="another order"):
-        outputs.fit(frame, frame[["no", "yes"]])
 
 
 def test_swapped_columns_are_noticed_in_a_stream_of_single_rows():

@@ -24,7 +24,7 @@ from conformal.scores import (
     check_score,
 )
 from conformal.sklearn import ConformalClassifier
-from problems import ALL, assert_same, problem
+from problems import ALL, assert_same, draw_labels, problem, softmax
 
 
 def own(y_pred, y_true):
@@ -81,6 +81,22 @@ class FallsWithP(RankedScore):
         return 1 - standing.p
 
 
+class WorstFirst(Lac):
+    def best_column(self, y_pred, u):
+        return y_pred.argmin(axis=1)
+
+
+class NoMargin(Lac):
+    score_tags = ScoreTags(is_margin=True)
+
+
+class NanIfMasked(ClassificationScore):
+    input = "logits"
+
+    def score(self, y_pred, y_true, u):
+        return y_pred.sum(axis=1) * 0 - own(y_pred, y_true)
+
+
 class Short(BandScore):
     def predicted_band(self, y_pred):
         return Band(y_pred, y_pred)
@@ -98,6 +114,9 @@ class Short(BandScore):
         (StrictAndSure, "one definition"),
         (FallsWithP, "rows are independent"),
         (Short, "one definition"),
+        (WorstFirst, "the hooks agree"),
+        (NoMargin, "the hooks agree"),
+        (NanIfMasked, "is NaN"),
         (NoAllowance, "precision is kept"),
     ],
 )
@@ -231,3 +250,35 @@ def test_a_pickle_of_release_0_1_brings_its_function_to_a_fresh_process():
     code = f"import pickle; print(pickle.load(open({str(path)!r}, 'rb')).score([0], [3]))"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=path.parents[3])
     assert output.strip() == b"[9.]"
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(0, np.float16), (80, np.float32)])
+def test_a_score_that_ignores_a_shift_keeps_its_ties(offset, dtype, rng):
+    register_score("gap", task="classification", input="logits")(lambda z, y: z.max(1) - own(z, y))
+    logits = offset + np.array([[22.1, 21.3, 20.2], [20.3, 21.9, 21.1]] * 500)
+    y = draw_labels(rng, softmax(logits))
+    calibrator = Calibrator("gap", 0.2).fit(logits, y)
+    assert_same(calibrator.predict(logits.astype(dtype)), calibrator.predict(logits))
+    check_score("gap")
+
+
+class Doubled(type(get_score("raps"))):
+    def score_standing(self, standing, u):
+        return 2 * super().score_standing(standing, u)
+
+
+def test_a_subclass_of_a_built_in_pickles_as_itself():
+    register_score("raps", replace=True)(Doubled)
+    assert pickle.loads(pickle.dumps(Doubled(lambd=0.5))) == Doubled(lambd=0.5)
+
+
+@pytest.mark.parametrize("side", ["both", "lower", "upper"])
+@pytest.mark.parametrize("power", [0.5, 1])
+def test_a_band_without_a_positive_scale_is_refused(side, power):
+    class Scaled(BandScore):
+        def predicted_band(self, y_pred):
+            return Band(y_pred, y_pred, y_pred**power)
+
+    calibrator = Calibrator(Scaled, side=side).fit(np.arange(1, 21), np.arange(20))
+    with pytest.raises(ValueError, match=r"NaN in 1 of 2 rows \(first: 1\)"):
+        calibrator.predict([1, -1])

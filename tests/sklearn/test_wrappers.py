@@ -87,7 +87,9 @@ def test_folds_are_the_cross_calibrator(capsys):
     assert_same(
         model.predict_interval(X), expected.predict([e.predict(X) for e in model.estimators_])
     )
-    assert "Fitted 2 of 2 folds" in capsys.readouterr().err
+    progress = capsys.readouterr().err
+    assert "2/2" in progress
+    assert progress.count("\n") == 1
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,6 @@ from conformal.scores._band import Band
 from conformal.scores._registry import built_in
 from conformal.scores._regression.residual import SignedScore
 
-_INVERTED = InputRule(
-    lambda block: block[:, 2:] < block[:, :2],
-    "x2 < x1 or y2 < y1",
-    "These look like (x, y, width, height). Pass the corners (x1, y1, x2, y2).",
-    "refuse_most",
-)
-
 
 @built_in("bbox_difference")
 @final
@@ -24,9 +17,6 @@ class BoxDifference(SignedScore):
     """pred - true for each coordinate, which gives margins in pixels."""
 
     input: ClassVar[InputKind] = "box"
-
-    def input_rules(self) -> tuple[InputRule, ...]:
-        return (_INVERTED,)
 
 
 @built_in("scaled_bbox_difference")
@@ -43,4 +33,4 @@ class ScaledBoxDifference(SignedScore):
     def input_rules(self) -> tuple[InputRule, ...]:
         advice = 'The scaled score divides by its size. Use "bbox_difference".'
         flat = InputRule(lambda block: block[:, 2:] == block[:, :2], "a zero-size box", advice)
-        return flat, _INVERTED
+        return (flat,)

@@ -107,6 +107,6 @@ class CQR(VerifiedBandScore):
         advice = "The columns look swapped: pass (low, high)."
         return (
             InputRule(
-                lambda block: block[:, 0] > block[:, 1], "low above high", advice, "refuse_most"
+                lambda block: block[:, 0] > block[:, 1], "low above high", advice, "refuse_many"
             ),
         )
