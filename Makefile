@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Each test worker has a core, and threads of its own would only fight over it.
+PYTEST := pytest -q -n auto --maxprocesses 4
+
 .PHONY: demo test lint docs floors bench clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python calibrators/demo.py
 
 test: .venv/ready
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -20,7 +23,7 @@ docs: .venv/ready
 	$(BIN)/mkdocs build --strict
 
 floors: .venv-floors/ready
-	.venv-floors/bin/pytest -q -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 .venv-floors/bin/$(PYTEST)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/speed.py

@@ -19,6 +19,7 @@ import conformal
 import contenders as c
 from common import duration, imagenet_like, median_time, median_times, print_machine, print_table
 from conformal import Calibrator, CrossCalibrator
+from growth import JOBS
 
 NAMES = {c.ours: "conformal", c.ours_under_jit: "conformal, all under jit", c.puncc: "puncc"}
 NAMES |= {c.torchcp: "TorchCP", c.mapie: "MAPIE", c.crepes: "crepes"}
@@ -153,10 +154,17 @@ def scaling():
         yield name, duration(median_time(run, 5)[0]), f"{peak_allocated(run) / 1e6:.0f} MB"
 
 
+def growth():
+    for name, (job, size) in JOBS.items():
+        small, large = median_times([partial(job, size), partial(job, 10 * size)], 1)
+        yield name.format(f"{size:,}"), duration(small), duration(large), f"{large / small:.1f}"
+
+
 TABLES = {
     against_peers: ["Score", "Library", "Time", "x ours", "Coverage", "Size", "Growth in memory"],
     own_score: ["APS", "Time", "x built in"],
     latency: ["Work", "Library", "Time", "x ours"],
+    growth: ["Work", "Time", "At ten times the size", "Ratio"],
     scaling: ["Work", "Time", "Peak above inputs, scores and result"],
 }
 

@@ -17,6 +17,9 @@ with needs_extra("dask"):
     from dask.diagnostics.progress import ProgressBar
     from dask.utils import key_split
 
+# The steps whose rows come out in the order of their arrival.
+_UNORDERED = ("diskshuffle", "p2pshuffle", "hashjoinp2p")
+
 delayed: Any = dask.delayed  # type: ignore[attr-defined]
 
 
@@ -55,7 +58,7 @@ def _refuse_separate_shuffles(arguments: dict[str, Any]) -> None:
     """A shuffle leaves a partition's rows in the order that they arrived, anew in each run."""
     graphs = {name: _graph(value) for name, value in arguments.items()}
     shuffles = {
-        name: {key for key in graph if "barrier" in key_split(key)}
+        name: {key[0] for key in graph if key_split(key) in _UNORDERED}
         for name, graph in graphs.items()
     }
     for name in (name for name in shuffles if shuffles[name] != shuffles["y_pred"]):
@@ -77,10 +80,11 @@ def _graph(value: Any) -> Mapping[Any, Any]:
 
 
 def _sorts(graph: Mapping[Any, Any]) -> bool:
-    """Whether a step sorts, which puts rows with distinct keys back in one order."""
+    """Whether the shuffle serves a sort, which puts rows with distinct keys in one order."""
     steps = {key_split(key): task for key, task in graph.items()}
     return any(
-        "sort" in f"{name} {getattr(task, 'args', '')}".lower() for name, task in steps.items()
+        "set_partitions_pre" in f"{name} {getattr(task, 'args', '')}"
+        for name, task in steps.items()
     )
 
 

@@ -2,22 +2,25 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conformal import Calibrator, compare, get_score, register_score, tune
+from conformal import Calibrator, compare, get_score, tune
+from conformal.scores import Band, BandScore, ScoreTags
 from problems import draw_labels, problem, softmax
 
 
 def test_tuning_keeps_coverage_where_choosing_on_the_same_rows_would_not(rng):
-    @register_score(
-        "any_column", task="regression", interval=lambda p, q, j: (p[:, j] - q, p[:, j] + q)
-    )
-    def any_column(y_pred, y_true, *, j: int = 0):
-        return abs(y_true - y_pred[:, j])
+    class AnyColumn(BandScore):
+        input = "raw"
+        score_tags = ScoreTags(verified=True)
+        j: int = 0
+
+        def predicted_band(self, y_pred):
+            return Band(y_pred[:, self.j], y_pred[:, self.j])
 
     any_column_grid, honest, greedy = {"j": range(12)}, [], []
     new = rng.normal(size=(1000, 12))
     for _ in range(25):
         y_pred, y = rng.normal(size=(38, 12)), np.zeros(38)
-        tuned = tune(y_pred, y, "any_column", 0.5, grid=any_column_grid, share=0.5)
+        tuned = tune(y_pred, y, AnyColumn, 0.5, grid=any_column_grid, share=0.5)
         honest.append(tuned.predict(new).contains(np.zeros(1000)).mean())
         best = np.sort(abs(y_pred[:19]), axis=0)[9].min()
         greedy.append((abs(new) <= best).mean())

@@ -118,6 +118,8 @@ def require_intervals(task: Inverter, block: Block) -> None:
     scores = np.where(np.isnan(scores), np.inf, scores)
     values = trials.reshape(*trials.shape[:2], -1)
 
+    curve = task.curve(block)
+
     def passes(limit: Array) -> Array:
         return (scores <= limit).reshape(*values.shape[:2], -1, values.shape[2]).all(axis=2)
 
@@ -126,7 +128,7 @@ def require_intervals(task: Inverter, block: Block) -> None:
             continue
         slack = _ROUNDING * (np.abs(threshold) + _typical(own))
         if not task.tails:
-            _require_matching_formula(task, block, threshold, slack)
+            _require_matching_formula(task, block, curve, threshold, slack)
         lower, upper = map(as_columns, task.ends(block, threshold[None]))
         left_out = passes(threshold - slack) & ((values < lower) | (values > upper))
         let_in = ~passes(threshold + slack) & (lower < values) & (values < upper)
@@ -146,14 +148,15 @@ def _not_an_interval(score: ScoreHooks, y: float, lower: float, upper: float) ->
     )
 
 
-def _require_matching_formula(task: Inverter, block: Block, threshold: Array, slack: Array) -> None:
+def _require_matching_formula(
+    task: Inverter, block: Block, curve: Curve, threshold: Array, slack: Array
+) -> None:
     """Each end of `interval` must lie between the searched ends of two nearby thresholds."""
     y_pred, row_shape = widest(block.y_pred), np.shape(block.y_true)[1:]
     limit, slack = threshold.reshape(row_shape)[()], slack.reshape(row_shape)
     given = task.score.interval(y_pred, limit, block.u)
     if given is None:
         return
-    curve = task.curve(block)
     narrow, wide = curve.searched_ends(limit - slack), curve.searched_ends(limit + slack)
     for end, near, far, sign in zip(given, narrow, wide, (-1, +1), strict=True):
         end = np.reshape(end, near.shape)

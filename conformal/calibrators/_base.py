@@ -108,7 +108,7 @@ class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
         if (alpha := getattr(options, "alpha", 0)) >= _SUSPICIOUS_ALPHA:
             warn(
                 f"alpha={alpha:g} is the share of rows that may be missed, not the confidence "
-                f"level. For {alpha:.0%} coverage, pass alpha={1 - alpha:.3g}."
+                f"level. For {100 * alpha:.4g}% coverage, pass alpha={1 - alpha:.3g}."
             )
 
     @property

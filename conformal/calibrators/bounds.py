@@ -50,7 +50,8 @@ def control_risk(
         alpha: The bound on the expected loss.
         settings: What each column stands for; its index by default.
         method: "crc" bounds the risk on average over calibration sets, and needs each row's loss
-            never to rise along the columns (Angelopoulos et al., 2024). "rcps" bounds it with
+            never to rise along the columns, and the last column's never to exceed alpha on any
+            possible row (Angelopoulos et al., 2024). "rcps" bounds it with
             probability 1 - delta, testing from the last column back (Bates et al., 2021). "ltt"
             does so for columns in any order, with Holm's correction (Angelopoulos et al., 2021).
         delta: For "rcps" and "ltt"; 0.1 by default.

@@ -1,6 +1,7 @@
 """The contract that every score must keep, as a check that anyone can run."""
 
 import pickle
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from conformal._arrays import as_columns, pick, to_numpy
+from conformal._errors import ConformalWarning
 from conformal._format import values
 from conformal._inputs.containers import as_numbers
 from conformal._results.base import Basis, Result
@@ -57,7 +59,8 @@ def check_score(
             trial = _Trial(ScoreSpec.of(resolved, side=side), *data)
             for invariant, check in _INVARIANTS.items():
                 try:
-                    check(trial)
+                    with warnings.catch_warnings(action="ignore", category=ConformalWarning):
+                        check(trial)
                 except Exception as error:
                     advice = " If it needs other data, pass y_pred and y_true." * (
                         y_pred is None and not isinstance(error, AssertionError)

@@ -163,6 +163,7 @@ def test_the_quantile_traces(rng):
         jax.jit(conformal_quantile)(scores[1], 0.1)
 
 
+@pytest.mark.filterwarnings("ignore:y_pred is float")
 def test_large_targets_warn_and_stay_covered(rng):
     y_pred = 1e9 + 1000 * rng.random(99)
     y = y_pred + rng.normal(size=99)

@@ -124,6 +124,7 @@ def test_no_matrix_of_calibration_by_test_rows(rng):
     assert peak < 300e6
 
 
+@pytest.mark.filterwarnings("ignore:alpha=.* is the share")
 def test_options_and_errors(rng):
     probs, y = problem("lac", rng, 40)
     filled = CrossCalibrator("lac", 0.9, allow_empty=False).fit(probs, y, folds=np.arange(40) % 2)

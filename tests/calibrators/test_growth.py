@@ -34,9 +34,10 @@ def test_one_long_string_costs_its_own_length(wrap, rng):
     (probs, y), texts = problem("aps", rng, 1000), ["x" * 20_000, *map(str, range(999))]
     more = {"groups": wrap(texts), "ids": wrap(texts) if wrap is pl.Series else texts}
     calibrator = Calibrator("aps", classes=texts[:5])
-    work = lambda: (
-        calibrator.fit(probs, [texts[k] for k in y], **more).predict(probs, **more).decide()
-    )
+
+    def work():
+        return calibrator.fit(probs, [texts[k] for k in y], **more).predict(probs, **more).decide()
+
     assert peak(work) < 4e6  # padded, the strings alone take 80 MB
 
 

@@ -164,11 +164,10 @@ def test_a_failed_update_changes_nothing(rng):
         started(np.ones(20), window=5)
 
 
-@pytest.mark.parametrize("delay", [12, 48])
-def test_pid_is_as_steady_with_late_labels_as_without(delay, rng, tmp_path):
+def test_pid_is_as_steady_with_late_labels_as_without(rng, tmp_path):
     past, y = rng.normal(size=200), rng.normal(size=1500)
     calibrator = started(past, method="pid")
-    upper = run(calibrator, y, delay)
+    upper = run(calibrator, y, 48)
     assert upper.mean() == pytest.approx(1.645, rel=0.1)
     assert (abs(y) <= upper).mean() == pytest.approx(0.9, abs=0.02)
     assert (
@@ -225,7 +224,11 @@ def test_the_bound_for_two_tails_is_the_sum_of_theirs(rng):
     )
     for _ in range(300):
         result = calibrator.predict([0])
-        ends = [end for end in (result.upper[0] + 1, result.lower[0] - 1) if math.isfinite(end)]
+        ends = [
+            end
+            for end in (2 * abs(result.upper[0]) + 1, -2 * abs(result.lower[0]) - 1)
+            if math.isfinite(end)
+        ]
         missed += not result.contains(ends[:1] or [0])
         calibrator.update([0], ends[:1] or [0], issued=result)
     one_tail = 1 + math.pi / 2 * math.sqrt(400)

@@ -23,6 +23,8 @@ def population(rng, n, error):
 @pytest.mark.parametrize("sign", [-1, 0, 1])
 @given(rng=seeds, form=st.sampled_from([np.asarray, np.float32, jnp.asarray]))
 @settings(max_examples=25)
+@pytest.mark.filterwarnings("ignore:alpha=.* is the share")
+@pytest.mark.filterwarnings("ignore:y_pred is float")
 def test_the_bridge(name, sign, rng, form):
     y_pred, y = problem(name, rng, 199, classes=3, tied=True)
     y_pred[:20] = [0.4, 0.4, 0.2] if name == "margin" else [1, 1, 2]

@@ -113,7 +113,7 @@ def test_other_forms_of_input(rng):
         expected.predict([[0.5, 3, 0]])
     with pytest.raises(ValueError, match=r"fit saw shape \(n, 3\)"):
         expected.predict(probs[:, :2])
-    masked = RiskCalibrator(logits=True).fit(probs, truth).predict([[-np.inf, 9, 9]])
+    masked = RiskCalibrator(logits=True).fit(probs - 1, truth).predict([[-np.inf, 9, 9]])
     assert masked.tolist() == [[False, True, True]]
     with pytest.warns(ConformalWarning, match="at least 9"):
         assert RiskCalibrator().fit(probs[:8], truth[:8]).predict(probs).all()

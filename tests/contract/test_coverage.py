@@ -153,6 +153,7 @@ def test_one_finer_batch_does_not_undo_the_ties_of_a_coarse_fit(name, sharp):
 
 
 @pytest.mark.parametrize("name", ["lac", "aps", "margin"])
+@pytest.mark.filterwarnings("ignore:y_pred is float")
 def test_a_temperature_after_underflow(name, sharp):
     probs, y = sharp
     calibrator = Calibrator(name, 0.5, temperature=6).fit(probs, y, ids=range(500))
@@ -160,6 +161,7 @@ def test_a_temperature_after_underflow(name, sharp):
     assert covered[calibrator.scores_ <= calibrator.threshold_].all()
 
 
+@pytest.mark.filterwarnings("ignore:y_pred is float")
 def test_distances_that_underflow():
     distances = np.tile([1e-9, 9e-9], (9, 1))
     assert (

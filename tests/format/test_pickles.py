@@ -29,6 +29,7 @@ class Watchful(pickle.Unpickler):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore:The threshold at alpha=0.1 is infinite")
 def test_no_private_path(name):
     data = pickle.dumps(CASES[name][0]())
     Watchful(io.BytesIO(data)).load()

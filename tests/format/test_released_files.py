@@ -18,7 +18,9 @@ READERS = {
     ".pkl": lambda path: pickle.loads(path.read_bytes()),
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Trying to unpickle estimator", "ignore:The threshold at alpha=0.1 is infinite"
+)
 
 
 def flat(answer):

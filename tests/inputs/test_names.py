@@ -230,7 +230,7 @@ def test_several_outputs(carry, rng):
     np.testing.assert_array_equal(result[:].contains(y_moved), clean.contains(y))
     assert metrics.interval_score(result, y_moved) == metrics.interval_score(clean, y)
     with pytest.raises(ValueError, match="no names to follow"):
-        calibrator.partial_fit(moved, y.to_numpy())
+        calibrator.partial_fit(y_pred.iloc[:, ::-1], y.to_numpy())
 
 
 def test_outputs_and_targets_with_names_of_their_own(rng):
@@ -242,7 +242,7 @@ def test_outputs_and_targets_with_names_of_their_own(rng):
     )
     with pytest.raises(ValueError, match="another order"):
         Calibrator("absolute_difference").fit(y_pred, y[["speed", "mass"]])
-    by_hand = Intervals(y - [1, 9], (y + [1, 9])[["speed", "mass"]])
+    by_hand = Intervals(y.sub([1, 9]), y.add([1, 9])[["speed", "mass"]])
     assert by_hand.width[0] == pytest.approx([2, 18])
     assert by_hand.contains(y[["speed", "mass"]] + [5, 0]).all()
 

@@ -107,6 +107,7 @@ def test_the_lowest_score_need_not_be_at_a_column(rng):
     np.testing.assert_allclose(arrays(calibrator.predict(log_pred)), expected, rtol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:alpha=.* is the share")
 def test_a_users_band_is_cqr_with_a_negative_correction(rng):
     pair, y = problem("cqr", rng, 99)
     ours, theirs = (

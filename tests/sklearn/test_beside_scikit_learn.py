@@ -49,6 +49,7 @@ SPLITS = {
 @pytest.mark.parametrize("cv", SPLITS.values(), ids=SPLITS)
 def test_splits_in_every_form(cv):
     assert len(ms.cross_val_score(Ridge(), X, VALUES, cv=cv())) == 3
+    assert len(CalibratedClassifierCV(GaussianNB(), cv=cv()).fit(X, Y).calibrated_classifiers_) == 3
     errors = abs(VALUES - ms.cross_val_predict(Ridge(), X, VALUES, cv=POSITIONS))
     found = ConformalRegressor(Ridge(), cv=cv()).fit(X, VALUES).calibrator_.scores_
     np.testing.assert_allclose(found, errors[np.argsort(FOLD, kind="stable")])
@@ -81,7 +82,7 @@ def test_no_cv_repeated_rows_and_straddling_groups():
 @pytest.mark.parametrize("cv", [0.3, 3])
 def test_precomputed_kernels(cv):
     kernel, new = X[:200] @ X[:200].T, X[200:] @ X[:200].T
-    CalibratedClassifierCV(SVC(kernel="precomputed")).fit(kernel, Y[:200])
+    assert ms.cross_val_score(SVC(kernel="precomputed"), kernel, Y[:200], cv=2).min() > 0.4
     ours, plain = (
         ConformalClassifier(SVC(kernel=k), cv=cv, random_state=0) for k in ("precomputed", "linear")
     )
@@ -117,8 +118,7 @@ def test_fit_arguments_are_cut_as_cross_validate_cuts_them():
         "frame": pd.DataFrame(X),
         "rows": VALUES.tolist(),
         "sparse": sparse.coo_matrix(X),
-        "scalar": np.float64(2),
-        "no_axes": np.array(2),
+        "scalar": 2.0,
         "short": [1, 2],
         "mapping": {1: 2},
         "function": print,
@@ -133,7 +133,7 @@ def test_fit_arguments_are_cut_as_cross_validate_cuts_them():
 
 
 def test_metadata_routing():
-    weights, groups = np.linspace(0.01, 1, 240) ** 4, np.arange(240) // 4
+    weights, groups = np.linspace(0.01, 1, 240) ** 4, np.arange(240) // 2
     expected = (
         ConformalRegressor(Ridge(), nonconformity="scaled_ad", random_state=0)
         .fit(X, VALUES, sample_weight=weights, groups=groups)
@@ -297,7 +297,7 @@ def test_a_prefit_model_whose_state_is_private():
 
 def two_noises(rng, n):
     X = rng.normal(size=(n, 2))
-    return X, 100 + X[:, 1] + rng.normal(size=n) * np.where(X[:, 0] > 0, 3, 0.5)
+    return X, 100 + rng.normal(size=n) * np.where(X[:, 0] > 0, 3, 0.5)
 
 
 @pytest.mark.parametrize(

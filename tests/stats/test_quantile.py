@@ -20,7 +20,7 @@ def test_rank_is_exact_for_every_n(alpha, rng):
             calibrator = Calibrator("absolute_difference", alpha).fit(np.zeros(n), scores)
             found = conformal_quantile(scores, alpha), calibrator.threshold_
         assert found == (k if k <= n else np.inf,) * 2
-        assert len(caught) == 2 * (k > n)
+        assert len(caught) == 2 * (k > n) + (alpha >= 0.8)
 
 
 def test_the_floating_point_formula_is_not_used():
