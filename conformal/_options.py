@@ -82,6 +82,19 @@ def read_level(value: Any, name: str = "alpha") -> float:
     )
 
 
+def is_several(alpha: Any) -> bool:
+    return alpha is not None and not isinstance(alpha, str) and np.ndim(alpha) == 1
+
+
+def read_levels(alphas: Any) -> dict[Any, float]:
+    """Map each of several levels, as the caller wrote it, to what it means."""
+    if not len(alphas):
+        raise ValueError("alpha is empty. Pass a level, or a list of some.")
+    return {
+        alpha if type(alpha) is float else read_level(alpha): read_level(alpha) for alpha in alphas
+    }
+
+
 def _read_level_field(value: Any, info: ValidationInfo) -> float:
     return read_level(value, str(info.field_name))
 

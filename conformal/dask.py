@@ -24,7 +24,7 @@ from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator
 from conformal.calibrators._base import require_fitted
-from conformal.calibrators._quantiles import Guarantee
+from conformal.calibrators._guarantee import Guarantee
 from conformal.calibrators._split_state import SplitState
 
 with needs_extra("dask"):

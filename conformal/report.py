@@ -5,6 +5,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from conformal._errors import names_misspelt_keywords, needs_extra
 from conformal._inputs.per_row import read_groups
 from conformal._results.base import Result, measure
@@ -146,7 +148,8 @@ def evaluate(
     Args:
         result: What `predict` returned.
         y_true: The true labels or values.
-        alpha: The level to judge against; the result's own by default.
+        alpha: The level to judge against; the result's own by default, and with `class_alpha`
+            the mean over the rows' true classes.
         groups: A label for each row, for the coverage of each group.
 
     Returns:
@@ -158,18 +161,23 @@ def evaluate(
             "A Rejector promises no coverage to judge. For its error among the accepted rows, use "
             "1 - sets.contains(y)[~sets.is_empty].mean(), or pass alpha to judge against that."
         )
+    levels, classes = measures.basis.class_levels, measures.true_classes(y_true)
+    if alpha is None and levels and classes:
+        alpha = float(np.take(levels, classes.codes).mean())
     every, alpha, n = measures.covered(y_true), measures.level(alpha), len(result)
     covered = every[:, [every.sum(axis=0).argmin()]]
     overall = Coverage(int(covered.sum()), n)
     chance = count_distribution(n, alpha, measures.calibration_size(y_true, alpha))
     p_value = min(1.0, every.shape[1] * float(chance.cdf(overall.covered)))
-    figures, classes = measures.own_figures(y_true, alpha), measures.true_classes(y_true)
+    figures = measures.own_figures(y_true, alpha)
     by_class = {} if classes is None else tabulate(covered, classes)
     by_group = {} if groups is None else tabulate(covered, read_groups(groups, n))
     verdict = _verdict(overall, alpha, chance, p_value, every.shape[1])
     if p_value > _FALSE_ALARMS:
         verdict = (
-            _neglected("class", by_class, alpha) + _neglected("group", by_group, alpha) + verdict
+            _neglected("class", by_class, max(levels or [alpha]))
+            + _neglected("group", by_group, alpha)
+            + verdict
         )
     return Report(
         alpha=alpha,

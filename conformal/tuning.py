@@ -127,7 +127,7 @@ def compare(
         y_pred: The model's outputs on held-out rows.
         y_true: Their labels or values.
         scores: By default, every registered score for probabilities, and with `logits=True` for
-            logits too; or else those for points.
+            logits too; or else those for points. "ordinal" must be asked for.
         alpha: The miscoverage level.
         n_splits: How many splits to average over.
         seed: For the splits and the scores' noise.
@@ -356,4 +356,5 @@ def _default_scores(y_pred: ArrayLike, y_true: ArrayLike, options: dict[str, Any
         )
     kinds = ["probabilities" if declared or is_classes else "points"]
     kinds += ["logits"] * bool(options.get("logits"))
-    return [name for name in list_scores() if takes(name) in kinds]
+    # Whether the classes have an order cannot be told from the data.
+    return [name for name in list_scores() if takes(name) in kinds and name != "ordinal"]

@@ -45,10 +45,23 @@ def class_score(name, row, label):
         "raps": lambda: mass + u * p + Fraction(1, 100) * max(place - 5, 0),
         "saps": lambda: u * p if place == 1 else max(row) + (place - 2 + u) / 5,
         "top_k": lambda: place,
+        "ordinal": lambda: mass_before(row, label),
         "margin": lambda: max(others) - p,
         "lvq_margin": lambda: (p - min(others)) / ((p + min(others)) or 1),
     }
     return float(formulas[name]())
+
+
+def mass_before(row, label):
+    low = high = row.index(max(row))
+    mass = 0
+    while not low <= label <= high:
+        mass = sum(row[low : high + 1])
+        if high + 1 == len(row) or (low and row[low - 1] >= row[high + 1]):
+            low -= 1
+        else:
+            high += 1
+    return mass
 
 
 def value_score(name, pred, y):
@@ -60,6 +73,8 @@ def value_score(name, pred, y):
         "difference": lambda: pred - y,
         "relative_difference": lambda: abs(y - pred) / abs(pred),
         "scaled_ad": lambda: abs(y - pred[0]) / (max(pred[1], 0) + 1e-12),
+        "scaled_difference": lambda: (pred[0] - y) / (max(pred[1], 0) + 1e-12),
+        "log_difference": lambda: math.log(pred) - math.log(y),
         "cqr": lambda: max(pred[0] - y, y - pred[1]),
     }[name]()
 
@@ -75,7 +90,7 @@ def clusters(scores, labels, n_classes, alpha):
     profiles = np.array([[quantile(values, level) for level in levels] for values in own])
     described = np.isfinite(profiles).all(axis=1)
     points, weights = profiles[described], np.sqrt([len(values) for values in own])[described]
-    k = min(int(share * typical / 2), len(points))
+    k = min(max(1, int(share * typical / 2)), len(points))
     start = stats.rankdata(points.mean(axis=1), "ordinal").astype(int) - 1
     start = start * k // len(points)
     centres = [np.average(points[start == c], 0, weights[start == c]) for c in range(k)]

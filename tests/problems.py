@@ -43,7 +43,7 @@ def problem(name, rng, n, *, classes=5, tied=False):
     y = snap(centre + spread * rng.normal(size=n))
     if kind != "pair":
         return snap(centre), y
-    if name == "scaled_ad":
+    if name in ("scaled_ad", "scaled_difference"):
         return snap(np.c_[centre, spread]), y
     return snap(np.c_[centre - 2 * spread, centre + 2 * spread]), y
 

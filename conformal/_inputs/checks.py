@@ -14,7 +14,7 @@ from conformal._typing import Array
 
 
 class InputRule(NamedTuple):
-    """A fault that a row of `y_pred` can have.
+    """A fault that a row can have.
 
     Attributes:
         flags: Marks the faulty entries or rows of a block.
@@ -23,6 +23,7 @@ class InputRule(NamedTuple):
         effect: "refuse" the call, "warn", or "refuse_many": refuse calibration rows if more than
             `share` of them have the fault, since it then looks like a slip of the hand.
         share: For "refuse_many".
+        argument: "y_pred", or for a regression also "y_true".
     """
 
     flags: Callable[[Array], Array]
@@ -30,6 +31,7 @@ class InputRule(NamedTuple):
     advice: str | Callable[[Array], str]
     effect: Literal["refuse", "warn", "refuse_many"] = "refuse"
     share: float = 0.5
+    argument: Literal["y_pred", "y_true"] = "y_pred"
 
 
 class Checks(NamedTuple):

@@ -15,33 +15,30 @@ _ENOUGH_ROWS = 10
 
 
 class SoftRules(NamedTuple):
-    """The rules that do not refuse a row by itself, each with the argument that it is about.
+    """The rules that do not refuse a row by itself. Their flags are (rows, rules)."""
 
-    Their flags are (rows, rules).
-    """
-
-    rules: Sequence[tuple[str, InputRule]]
+    rules: Sequence[InputRule]
 
     def flag(self, batch: Batch) -> Array:
         if not self.rules or batch.traced:
             return np.zeros((0, len(self.rules)), bool)
         arguments = {"y_pred": batch.ordered(batch.values), "y_true": batch.y_true}
         flags = np.zeros((batch.n_rows, len(self.rules)), bool)
-        for column, (name, rule) in zip(flags.T, self.rules, strict=True):
-            if arguments[name] is not None:
-                column[:] = flag_rows(rule, arguments[name])
+        for column, rule in zip(flags.T, self.rules, strict=True):
+            if arguments[rule.argument] is not None:
+                column[:] = flag_rows(rule, arguments[rule.argument])
         return flags
 
     def warn_of_rows(self, suspects: Array) -> None:
-        for flags, (name, rule) in zip(suspects.T, self.rules, strict=True):
+        for flags, rule in zip(suspects.T, self.rules, strict=True):
             if rule.effect == "warn" and flags.any():
-                warn(describe_fault(rule, name, flags))
+                warn(describe_fault(rule, rule.argument, flags))
 
     def refuse_many(self, suspects: Array) -> None:
         """Refuse calibration rows of which too many have one fault."""
-        for flags, (name, rule) in zip(suspects.T, self.rules, strict=True):
+        for flags, rule in zip(suspects.T, self.rules, strict=True):
             if rule.effect == "refuse_many" and flags.mean() > rule.share:
-                raise ValueError(describe_fault(rule, name, flags))
+                raise ValueError(describe_fault(rule, rule.argument, flags))
 
 
 def warn_if_probabilities(batch: Batch) -> None:

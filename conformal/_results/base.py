@@ -41,6 +41,7 @@ class Basis(NamedTuple):
         joint: Whether a row's outputs are covered together.
         classes: The label of each column, in classification.
         output_names: What `y_true` and `y_pred` called a regression's several outputs.
+        class_levels: The alpha of each class, where they differ.
         receipt: What a stream needs to recognise a result that it issued.
     """
 
@@ -51,6 +52,7 @@ class Basis(NamedTuple):
     joint: bool = True
     classes: Labels | None = None
     output_names: tuple[Names | None, Names | None] = (None, None)
+    class_levels: tuple[float, ...] | None = None
     receipt: dict[str, Any] | None = None
 
 

@@ -32,12 +32,14 @@ from conformal._results.boxes import Boxes
 from conformal._results.ends import comparable
 from conformal._results.intervals import Intervals
 from conformal._tasks import probing
+from conformal._tasks.domain import Domain
 from conformal._tasks.hooks import IntervalHooks
 from conformal._tasks.inversion import Curve
 from conformal._tasks.task import (
     PValues,
     Task,
     deliver,
+    nested,
     refuse_nan,
     require_result,
     returned_scores,
@@ -53,6 +55,10 @@ class IntervalTask(Task[IntervalHooks]):
         if self.options.side != "both":
             return (+1,) if self.options.side == "upper" else (-1,)
         return (-1, +1) if self.score.has_separate_tails else ()
+
+    @cached_property
+    def domain(self) -> Domain:
+        return Domain.of(self.options.bounds, self.options.integer)
 
     @cached_property
     def n_outputs(self) -> int:
@@ -90,6 +96,16 @@ class IntervalTask(Task[IntervalHooks]):
         ends = batch.collect(lambda block: self.ends(block, thresholds.of(block)), output, output)
         return self.wrap(batch, ends, thresholds.basis)
 
+    def predict_levels(self, batch: Batch, levels: Sequence[Thresholds]) -> list[Intervals | Boxes]:
+        ends = batch.collect(
+            lambda block: [end for q in nested(levels, block) for end in self.ends(block, q)],
+            *[Output(self.schema.target_shape)] * (2 * len(levels)),
+        )
+        return [
+            self.wrap(batch, ends[2 * at : 2 * at + 2], level.basis)
+            for at, level in enumerate(levels)
+        ]
+
     def wrap(self, batch: Batch, ends: Sequence[Array], basis: Basis) -> Intervals | Boxes:
         """Return the result for (lower, upper) ends. Under a trace, bad rows are marked."""
         if not self.score.score_tags.verified:
@@ -112,7 +128,11 @@ class IntervalTask(Task[IntervalHooks]):
         columns = np.arange(self.n_components)[None]
 
         def of_block(block: Block, y: Array) -> Array:
-            nearby = [y] if block.rounding is None else [y, *self._widen(block, y, y)]
+            nearby = (
+                [y]
+                if block.rounding is None
+                else [y, *map(self.domain.nearest, self._widen(block, y, y))]
+            )
             scores = np.fmin.reduce([self.components(block, value) for value in nearby])
             p = np.where(np.isnan(scores), np.nan, p_of(block, scores, columns, None))
             return np.stack([p[:, claim].min(axis=1) for claim in self.claims], axis=1)
@@ -169,14 +189,14 @@ class IntervalTask(Task[IntervalHooks]):
             if lower is None or upper is None:
                 curve = self.curve(block)
                 lower, upper = curve.ends(limits[0], lambda q: self.score.interval(y_pred, q, u))
-            return self._widen(block, lower, upper)
+            return self.domain.narrow(*self._widen(block, lower, upper))
         found = {}
         for sign, limit in zip(self.tails, limits, strict=True):
             end = self.score.tail_end(y_pred, limit, u, sign)
             found[sign] = self.curve(block).tail_end(limit, sign) if end is None else end
         some, full_like = found[self.tails[0]], namespace(*found.values()).full_like
         lower, upper = (found[s] if s in found else full_like(some, s * np.inf) for s in (-1, +1))
-        return self._widen(block, lower, upper)
+        return self.domain.narrow(*self._widen(block, lower, upper))
 
     def curve(self, block: Block) -> Curve:
         """Return a block's score as a function of the true value, to search for its ends."""
@@ -186,6 +206,7 @@ class IntervalTask(Task[IntervalHooks]):
             y_pred,
             (y_pred.shape[0], *self.schema.target_shape),
             centred=self.score.input == "box",
+            nearest=self.domain.nearest,
         )
 
     def _widen(self, block: Block, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -204,7 +225,12 @@ class IntervalTask(Task[IntervalHooks]):
     def _apply(
         self, function: Callable[[Block, Array], Array], batch: Batch, row_shape: tuple[int, ...]
     ) -> Array:
-        xp = batch.backend.xp
+        xp, rules = batch.backend.xp, self.domain.rules(batch.true_precision)
+        rules += [
+            r for r in self.score.input_rules() if (r.effect, r.argument) == ("refuse", "y_true")
+        ]
+        if rules:
+            checks.enforce([checks.NOT_FINITE, *rules], batch.y_true, "y_true")
 
         def scores_of(block: Block) -> list[Array]:
             values = widest(block.y_true)
@@ -215,6 +241,8 @@ class IntervalTask(Task[IntervalHooks]):
         (scores,) = batch.collect(scores_of, Output(row_shape))
         if batch.traced:
             valid = batch.valid_rows() & ~any_in_row(~xp.isfinite(batch.y_true))
+            for rule in rules:
+                valid &= ~any_in_row(rule.flags(batch.y_true))
             return where_rows(valid, scores, np.nan)
         if batch.n_rows and xp.isnan(xp.min(scores)):
             refuse_nan(self.score, any_in_row(xp.isnan(scores)))
@@ -268,7 +296,10 @@ class IntervalTask(Task[IntervalHooks]):
     def _size_of_terms(self, block: Block) -> Array:
         """Return the true values, in units of the score."""
         y, step = widest(block.y_true), 2.0**-10
-        return np.abs(self._score(block, y * (1 + step)) - self._score(block, y)) / step
+        return (
+            np.abs(self._score(block, self.domain.nearest(y * (1 + step))) - self._score(block, y))
+            / step
+        )
 
 
 def _swap_bottom_right(first: Array, second: Array) -> tuple[Array, Array]:

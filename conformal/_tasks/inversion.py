@@ -25,6 +25,7 @@ class Curve:
         y_pred: The predictions, whose columns are the first guesses at the lowest score.
         shape: The shape of the true values.
         centred: Split the tails at the prediction itself, so that a signed score works too.
+        nearest: Maps values to the nearest possible ones. The score is given no others.
     """
 
     def __init__(
@@ -34,7 +35,9 @@ class Curve:
         shape: tuple[int, ...],
         *,
         centred: bool,
+        nearest: Callable[[Array], Array],
     ) -> None:
+        self._nearest = nearest
         self._score, self._y_pred, self._shape, self._centred = score, y_pred, shape, centred
 
     def ends(
@@ -97,7 +100,7 @@ class Curve:
         return lowest + np.where(y * direction >= centre * direction, rise, -rise)
 
     def raw(self, y: Array) -> Array:
-        return np.asarray(self._score(read_only(y)), float).reshape(self._shape)
+        return np.asarray(self._score(read_only(self._nearest(y))), float).reshape(self._shape)
 
     def _at(self, y: Array) -> Array:
         scores = self.raw(y)
@@ -118,9 +121,9 @@ class Curve:
             )
         y_pred = np.asarray(self._y_pred, float)
         if y_pred.shape == self._shape:
-            return y_pred, self._at(y_pred)
+            return self._nearest(y_pred), self._at(y_pred)
         columns = [*as_columns(y_pred).T, as_columns(y_pred).mean(axis=1)]
-        best = np.broadcast_to(columns[0], self._shape[::-1]).T
+        best = self._nearest(np.broadcast_to(columns[0], self._shape[::-1]).T)
         lowest = self._at(best)
         for column in columns[1:]:
             best, lowest = self._better(best, lowest, np.broadcast_to(column, best.T.shape).T)
@@ -140,7 +143,7 @@ class Curve:
 
     def _better(self, best: Array, lowest: Array, trial: Array) -> tuple[Array, Array]:
         scores = self._at(trial)
-        return np.where(scores < lowest, trial, best), np.minimum(scores, lowest)
+        return np.where(scores < lowest, self._nearest(trial), best), np.minimum(scores, lowest)
 
 
 def _edge(

@@ -7,6 +7,7 @@ import numpy as np
 
 from conformal._arrays import BLOCK_BYTES, as_columns, pick, read_only, widest
 from conformal._inputs.batch import Block
+from conformal._tasks.domain import Domain
 from conformal._tasks.hooks import IntervalHooks, ScoreHooks, SetHooks
 from conformal._tasks.inversion import Curve
 from conformal._typing import Array
@@ -23,6 +24,8 @@ class Inverter(Protocol):
     def score(self) -> IntervalHooks: ...
     @property
     def tails(self) -> tuple[int, ...]: ...
+    @property
+    def domain(self) -> Domain: ...
     def components(self, block: Block, y_true: Array) -> Array: ...
     def ends(self, block: Block, threshold: Array) -> tuple[Array, Array]: ...
     def curve(self, block: Block) -> Curve: ...
@@ -113,7 +116,7 @@ def require_intervals(task: Inverter, block: Block) -> None:
     """Check that the ends hold the sampled values at or below a threshold, and no others."""
     targets = widest(block.y_true)
     own = np.sort(task.components(block, targets), axis=0)
-    trials = _trial_values(targets, widest(block.y_pred))
+    trials = task.domain.nearest(_trial_values(targets, widest(block.y_pred)))
     scores = np.stack([task.components(block, trial) for trial in trials])
     scores = np.where(np.isnan(scores), np.inf, scores)
     values = trials.reshape(*trials.shape[:2], -1)
@@ -157,9 +160,12 @@ def _require_matching_formula(
     given = task.score.interval(y_pred, limit, block.u)
     if given is None:
         return
-    narrow, wide = curve.searched_ends(limit - slack), curve.searched_ends(limit + slack)
+    narrow, wide = (task.domain.narrow(*curve.searched_ends(limit + s)) for s in (-slack, slack))
+    low, high = (np.reshape(end, narrow[0].shape) for end in given)
+    # A formula's end may fall a hair short of a whole number that the score accepts.
+    hair = 1e-9 * (1 + np.abs(np.nan_to_num([low, high]))) * task.domain.integer
+    given = task.domain.narrow(low - hair[0], high + hair[1])
     for end, near, far, sign in zip(given, narrow, wide, (-1, +1), strict=True):
-        end = np.reshape(end, near.shape)
         margin = 1e-9 * np.abs(np.nan_to_num(end))
         wrong = ~((sign * (end - near) >= -margin) | (end == near)) & (narrow[0] < narrow[1])
         # Beyond the search is no fault where the formula's interval is empty, or the score NaN.

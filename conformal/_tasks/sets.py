@@ -1,6 +1,7 @@
 """Scores class labels, and gathers those at or below a threshold into sets."""
 
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from conformal._tasks.task import (
     PValues,
     Task,
     deliver,
+    nested,
     refuse_nan,
     require_result,
     returned_scores,
@@ -57,6 +59,16 @@ class SetTask(Task[SetHooks]):
             Output((), bool),
         )
         return self.wrap(batch, mask, is_nan, thresholds.basis)
+
+    def predict_levels(self, batch: Batch, levels: Sequence[Thresholds]) -> list[PredictionSets]:
+        def of_block(block: Block) -> list[Array]:
+            scores = cache(partial(self.score_all, block))
+            return [part for q in nested(levels, block) for part in self._sets(block, q, scores)]
+
+        outputs = [Output(self.classes.array.shape, bool), Output((), bool)] * len(levels)
+        found = batch.collect(of_block, *outputs)
+        parts = zip(found[::2], found[1::2], levels, strict=True)
+        return [self.wrap(batch, mask, is_nan, level.basis) for mask, is_nan, level in parts]
 
     def wrap(self, batch: Batch, mask: Array, is_nan: Array, basis: Basis) -> PredictionSets:
         """Return the result. A row with a NaN score is refused, or under a trace marked."""
@@ -122,8 +134,10 @@ class SetTask(Task[SetHooks]):
         winner = scores.argmin(axis=1)
         return self.kernel.winner_confidence(block.y_pred, pick(scores, winner)), winner
 
-    def _sets(self, block: Block, threshold: Array) -> tuple[Array, Array]:
-        """Return the mask, and the rows in which a score is NaN."""
+    def _sets(
+        self, block: Block, threshold: Array, known: Callable[[], Array] | None = None
+    ) -> tuple[Array, Array]:
+        """Return the mask, and the rows in which a score is NaN. `known` gives the scores."""
         backend, y_pred = backend_of(block.y_pred), read_only(block.y_pred)
         threshold = backend.asarray(threshold, float)
         if block.rounding is not None:
@@ -134,7 +148,7 @@ class SetTask(Task[SetHooks]):
         if mask is not None and block.masked is not None:
             mask = backend.xp.where(block.masked, threshold == np.inf, mask)
         if mask is None:
-            scores = self.score_all(block)
+            scores = known() if known else self.score_all(block)
             mask = scores <= threshold
             if not self.score.score_tags.verified:
                 is_nan = backend.xp.isnan(scores).any(axis=1)

@@ -132,7 +132,11 @@ def _are_whole(values: Array) -> bool:
 
 
 def _refuse_idle_options(spec: ScoreSpec) -> None:
-    idle = {"side", "joint"} if spec.makes_sets else {"logits", "temperature", "allow_empty"}
+    idle = (
+        {"side", "joint", "bounds", "integer"}
+        if spec.makes_sets
+        else {"logits", "temperature", "allow_empty"}
+    )
     idle |= {"distances": {"logits", "temperature"}, "box": {"side"}}.get(spec.score.input, set())
     for name, value in spec.options:
         if name in idle and value != SharedOptions.model_fields[name].default:

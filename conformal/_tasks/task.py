@@ -1,13 +1,14 @@
 """A score joined to the form of its data: all that a calibrator needs to know about either."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat, field_validator, model_validator
 
 from conformal._arrays import any_known, sample_rows, to_numpy
 from conformal._backends import NUMPY, backend_of, is_resident, is_traced, under_any_settings
@@ -23,6 +24,7 @@ from conformal._kernels.softmax import Softmax
 from conformal._options import Options
 from conformal._results.base import Basis, Result, assemble
 from conformal._tasks.data import CalibrationData
+from conformal._tasks.domain import Domain
 from conformal._tasks.hooks import ScoreHooks, Widener
 from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array, ArrayLike
@@ -45,6 +47,26 @@ class SharedOptions(Options):
     seed: NonNegativeInt = 0
     side: Literal["both", "lower", "upper"] = "both"
     joint: bool = True
+    bounds: tuple[float | None, float | None] | None = None
+    integer: bool = False
+
+    @field_validator("bounds", mode="before")
+    @classmethod
+    def _read_bounds(cls, bounds: Any) -> Any:
+        if bounds is None:
+            return None
+        if np.shape(bounds) != (2,):
+            raise ValueError(f"bounds must be (low, high), with None for no bound, not {bounds!r}.")
+        low, high = bounds
+        low, high = None if low == -np.inf else low, None if high == np.inf else high
+        return None if low is None and high is None else (low, high)
+
+    @model_validator(mode="after")
+    def _leave_room(self) -> Self:
+        domain = Domain.of(self.bounds, self.integer)
+        if domain.low > domain.high:
+            raise ValueError(f"bounds={self.bounds} leave no possible value. Pass (low, high).")
+        return self
 
 
 @dataclass(frozen=True)
@@ -75,6 +97,10 @@ class Task(ABC, Generic[S]):
     @abstractmethod
     def predict(self, batch: Batch, thresholds: Thresholds) -> Result:
         """Return the labels at or below the thresholds."""
+
+    @abstractmethod
+    def predict_levels(self, batch: Batch, levels: Sequence[Thresholds]) -> Sequence[Result]:
+        """Return nested results for thresholds from the largest alpha down, in one pass."""
 
     @abstractmethod
     def p_values(self, batch: Batch, p_of: PValues) -> Array:
@@ -131,6 +157,18 @@ class Task(ABC, Generic[S]):
             self.warn_of_suspects(batch)
         return self.predict(batch, thresholds)
 
+    @under_any_settings
+    def answer_levels(
+        self, y_pred: ArrayLike, levels: dict[float, Thresholds], **arguments: Any
+    ) -> dict[float, Any]:
+        """Read new rows once, and predict for them at each alpha."""
+        batch, alphas = self.read(y_pred, **arguments), sorted(levels, reverse=True)
+        self.warn_of_suspects(batch)
+        admitted = [levels[alpha].admit(batch) for alpha in alphas]
+        self.warn_if_inflated(admitted[0], levels[alphas[0]])
+        results = self.predict_levels(admitted[0], [levels[alpha] for alpha in alphas])
+        return {alpha: results[alphas.index(alpha)] for alpha in levels}
+
     def calibrate(
         self, y_pred: ArrayLike, y_true: ArrayLike, *, probe: bool | None = None, **per_row: Any
     ) -> tuple[Self, CalibrationData]:
@@ -165,15 +203,17 @@ class Task(ABC, Generic[S]):
 
     @cached_property
     def soft_rules(self) -> SoftRules:
-        rules = [("y_pred", rule) for rule in self.score.input_rules() if rule.effect != "refuse"]
+        rules = [rule for rule in self.score.input_rules() if rule.effect != "refuse"]
         if self.score.input == "box":
             # Read as corners, (x, y, width, height) is inverted unless the box is large.
             box_rules = INVERTED_BOX._replace(effect="refuse_many", share=0.25), INVERTED_BOX
-            rules += [(name, rule) for rule in box_rules for name in ("y_pred", "y_true")]
+            rules += [
+                each for rule in box_rules for each in (rule, rule._replace(argument="y_true"))
+            ]
         return SoftRules(rules)
 
     def warn_of_suspects(self, batch: Batch) -> None:
-        if any(rule.effect == "warn" for _, rule in self.soft_rules.rules):
+        if any(rule.effect == "warn" for rule in self.soft_rules.rules):
             self.soft_rules.warn_of_rows(self.soft_rules.flag(batch))
 
     def look_for_slips(self, data: CalibrationData) -> None:
@@ -305,10 +345,21 @@ class Task(ABC, Generic[S]):
 
     @cached_property
     def _hard_rules(self) -> tuple[InputRule, ...]:
-        return tuple(rule for rule in self.score.input_rules() if rule.effect == "refuse")
+        return tuple(
+            rule
+            for rule in self.score.input_rules()
+            if (rule.effect, rule.argument) == ("refuse", "y_pred")
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.score, self.options, self.schema)  # without the caches
+
+
+def nested(levels: Sequence[Thresholds], block: Block) -> Iterator[Array]:
+    """Yield thresholds that never fall. A small group's could, where it begins to fall back."""
+    backend = backend_of(block.y_pred)
+    thresholds = (backend.asarray(level.of(block), float) for level in levels)
+    return accumulate(thresholds, backend.xp.maximum)
 
 
 def deliver(kind: type[R], batch: Batch, basis: Basis, **arrays: Array) -> R:

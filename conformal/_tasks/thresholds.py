@@ -4,10 +4,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from conformal._arrays import any_known
+from conformal._arrays import any_known, namespace
 from conformal._backends import backend_of
 from conformal._inputs.batch import Batch, Block
-from conformal._inputs.labels import Labels, refuse_unknown
+from conformal._inputs.labels import Coded, Labels, refuse_unknown
 from conformal._results.base import Basis
 from conformal._typing import Array
 
@@ -27,14 +27,21 @@ class Thresholds(Protocol):
 
 
 class Table(NamedTuple):
-    """Fixed thresholds: a row for each group, or one row for all."""
+    """Fixed thresholds: a row for each group, or one row for all.
+
+    One more row than there are groups is for any group that `fit` did not see.
+    """
 
     values: Array
     groups: Labels | None
     basis: Basis
 
     def admit(self, batch: Batch) -> Batch:
-        return batch if self.groups is None else among_groups(batch, self.groups)
+        if self.groups is None:
+            return batch
+        return among_groups(
+            batch, self.groups, takes_unseen=self.values.shape[0] > len(self.groups)
+        )
 
     def of(self, block: Block) -> Array:
         if block.per_row.groups is None:
@@ -49,15 +56,19 @@ class Table(NamedTuple):
         ]
         if self.groups is None:
             return entries[0]
-        return dict(zip(self.groups.items, entries, strict=True))
+        return dict(zip(self.groups.items, entries, strict=False))
 
 
-def among_groups(batch: Batch, known: Labels) -> Batch:
-    """Return the batch with its groups as positions among the known ones."""
+def among_groups(batch: Batch, known: Labels, *, takes_unseen: bool) -> Batch:
+    """Return the batch with its groups as positions among the known ones, or just after them."""
     own = batch.per_row.groups
     assert own is not None
     groups = own.among(known)
-    if any_known(unknown := groups.codes < 0):
+    if takes_unseen:
+        groups = Coded(
+            known, namespace(groups.codes).where(groups.codes < 0, len(known), groups.codes)
+        )
+    elif any_known(unknown := groups.codes < 0):
         advice = "Calibrate on rows of that group too, or pool rare groups under one label."
         labels = own.distinct.array[own.codes]
         refuse_unknown("groups", labels, unknown, known, "groups that fit saw", advice)

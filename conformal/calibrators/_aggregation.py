@@ -54,9 +54,8 @@ class Folds:
             for block in blocks:
                 for side, output in np.ndindex(2, task.n_outputs):
                     ends[side, block.rows, output] = self._end(task, block, votes, side, output)
-        return task.wrap(
-            batch, list(ends.reshape(2, batch.n_rows, *task.schema.target_shape)), basis
-        )
+        lower, upper = ends.reshape(2, batch.n_rows, *task.schema.target_shape)
+        return task.wrap(batch, task.domain.narrow(lower, upper), basis)
 
     def _sets(self, task: SetTask, block: Block, votes: int) -> tuple[Array, Array]:
         scores, widen = task.score_all(block), task.widener(block)

@@ -48,6 +48,12 @@ class Cells:
         """Return how many pairs of a group and a column each cell serves."""
         return np.bincount(self.index.ravel(), minlength=self.count)
 
+    def columns(self) -> Array:
+        """Return a column that each cell serves."""
+        columns = np.zeros(self.count, int)
+        columns[self.index] = np.arange(self.index.shape[1])
+        return columns
+
     def flagged(self, flags: Array) -> Iterator[tuple[int, int]]:
         """Yield the group and the column of each pair whose cell is flagged."""
         by_group = self.spread(flags)
@@ -70,6 +76,10 @@ class SparseCells(Cells):
         matrix.data = by_cell[matrix.data.astype(int)]
         return matrix
 
+    def columns(self) -> Array:
+        matrix: Any = self.index
+        return np.r_[0, matrix.indices]
+
     def uses(self) -> Array:
         return np.r_[np.prod(self.index.shape) - self.count + 1, np.ones(self.count - 1, int)]
 
@@ -78,7 +88,7 @@ class _SparseGrid:
     """Stands for a (groups, columns) array, and builds only the rows that are asked for."""
 
     def __init__(self, index: Any, by_cell: Array) -> None:
-        self._index, self._by_cell = index, by_cell
+        self._index, self._by_cell, self.shape = index, by_cell, index.shape
 
     def __getitem__(self, groups: Array) -> Array:
         return self._by_cell[self._index[groups].toarray()]

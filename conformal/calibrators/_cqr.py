@@ -17,6 +17,9 @@ class CQRCalibrator(Calibrator[Intervals]):
         symmetric: Move both ends by one correction. If false, correct each at alpha / 2.
         side: "upper" or "lower" for a one-sided bound, at the full alpha.
         delta: Reach the coverage with probability 1 - delta over the calibration rows.
+        bounds: The known (low, high) range of y, of which either may be None. Ends stay inside.
+        integer: y is a whole number, so the ends are too.
+        fallback: As for `Calibrator`.
 
     Attributes:
         threshold_: The correction, or the lower and the upper one.
@@ -37,8 +40,19 @@ class CQRCalibrator(Calibrator[Intervals]):
         symmetric: bool = True,
         side: Literal["both", "lower", "upper"] = "both",
         delta: float | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
+        integer: bool = False,
+        fallback: Literal["marginal"] | None = None,
     ) -> None:
-        super().__init__(get_score("cqr", symmetric=symmetric), alpha, side=side, delta=delta)
+        super().__init__(
+            get_score("cqr", symmetric=symmetric),
+            alpha,
+            side=side,
+            delta=delta,
+            bounds=bounds,
+            integer=integer,
+            fallback=fallback,
+        )
 
     def _arguments(self) -> dict[str, Any]:
         arguments = super()._arguments()

@@ -1,6 +1,6 @@
 """Calibration on out-of-fold predictions, so that no rows need be held out from training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Literal, Self, Unpack, cast, final, overload
@@ -15,7 +15,7 @@ from conformal._inputs.containers import Numbers, as_array, as_numbers
 from conformal._inputs.labels import Labels, factorize, read_labels
 from conformal._inputs.names import column_order
 from conformal._kernels.rounding import coarsest, round_to
-from conformal._options import Level, Options, read_level
+from conformal._options import Level, Options, is_several, read_level, read_levels
 from conformal._results.base import Basis
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
@@ -84,6 +84,8 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
         seed: For the noise of a randomised score.
         side: "upper" or "lower" for a one-sided bound.
         joint: With several outputs, cover all at once.
+        bounds: The known (low, high) range of y, of which either may be None. Ends stay inside.
+        integer: y is a whole number, so the ends are too.
 
     Attributes:
         scores_: The out-of-fold scores.
@@ -138,6 +140,8 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
         seed: int = 0,
         side: Literal["both", "lower", "upper"] = "both",
         joint: bool = True,
+        bounds: tuple[float | None, float | None] | None = None,
+        integer: bool = False,
     ) -> None:
         spec = ScoreSpec.of(
             resolve_score(score),
@@ -148,6 +152,8 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
             seed=seed,
             side=side,
             joint=joint,
+            bounds=bounds,
+            integer=integer,
         )
         self._configure(Crossing(alpha=alpha), spec)
 
@@ -218,25 +224,35 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
         self._core.replace(CrossState(task, scores, codes.ravel(), models, out_of_bag))
         return self
 
+    @overload
     def predict(
-        self, y_pred: ArrayLike, *, alpha: float | None = None, ids: ArrayLike | None = None
-    ) -> ResultType:
+        self, y_pred: ArrayLike, *, alpha: float | None = ..., ids: ArrayLike | None = ...
+    ) -> ResultType: ...
+    @overload
+    def predict(
+        self, y_pred: ArrayLike, *, alpha: Sequence[float] | FloatArray, ids: ArrayLike | None = ...
+    ) -> dict[float, ResultType]: ...
+    def predict(
+        self,
+        y_pred: ArrayLike,
+        *,
+        alpha: float | Sequence[float] | FloatArray | None = None,
+        ids: ArrayLike | None = None,
+    ) -> ResultType | dict[float, ResultType]:
         """Predict for new rows.
 
         Args:
             y_pred: Each model's outputs for the new rows, in the order of `folds_`: a list, or
                 an array whose first axis is the model.
-            alpha: Another level, which needs no refit.
+            alpha: Another level, or a list of several. Neither needs a refit.
             ids: One for each new row, if `fit` had them.
 
         Returns:
-            `PredictionSets`, `Intervals` or `Boxes`, as the score decides.
+            `PredictionSets`, `Intervals` or `Boxes`, as the score decides. For several levels, a
+            dict from each to its result.
         """
         state = self._fitted()
         task = state.task
-        target = Target(self.alpha if alpha is None else read_level(alpha), shares=task.shares)
-        if target.alpha != self.alpha:
-            _warn_if_too_few(target, len(state.scores))
         outputs = self._by_model(y_pred, len(state.models))
         batches = [task.read(numbers, ids=ids).on_host("CrossCalibrator") for numbers in outputs]
         for model, batch in zip(state.models.items, batches, strict=True):
@@ -244,12 +260,19 @@ class CrossCalibrator(ScoreCalibrator[Crossing, CrossState], Generic[ResultType]
         task.soft_rules.warn_of_rows(np.any(list(map(task.soft_rules.flag, batches)), axis=0))
         # The least precise of the models decides the allowance for rounding.
         batch = max(batches, key=lambda batch: batch.rounding.total if batch.rounding else 0)
-        if batch.rounding:
-            pooled = column_thresholds(state.scores, target.rank(len(state.scores)))
-            task.warn_if_inflated(batch, Table(pooled[None], None, Basis()))
-        return cast(
-            ResultType, state.folds.result(task, batch, _blocks(state, batches, batch), target)
-        )
+
+        def at_level(level: float) -> Any:
+            target, n = Target(level, shares=task.shares), len(state.scores)
+            if level != self.alpha:
+                _warn_if_too_few(target, n)
+            if batch.rounding:
+                pooled = column_thresholds(state.scores, target.rank(n))
+                task.warn_if_inflated(batch, Table(pooled[None], None, Basis()))
+            return state.folds.result(task, batch, _blocks(state, batches, batch), target)
+
+        if is_several(alpha):
+            return {key: at_level(level) for key, level in read_levels(alpha).items()}
+        return cast(ResultType, at_level(self.alpha if alpha is None else read_level(alpha)))
 
     def _bagged(self, y_pred: ArrayLike, in_bag: ArrayLike) -> tuple[Numbers, Array]:
         counts = np.asarray(as_numbers(in_bag, "in_bag").values)

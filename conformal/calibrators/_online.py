@@ -64,6 +64,8 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
         seed: For the noise of a randomised score.
         side: "upper" or "lower" for a one-sided bound.
         joint: With several outputs, cover all at once.
+        bounds: The known (low, high) range of y, of which either may be None. Ends stay inside.
+        integer: y is a whole number, so the ends are too.
 
     Attributes:
         threshold_: The current threshold.
@@ -114,6 +116,8 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
         seed: int = 0,
         side: Literal["both", "lower", "upper"] = "both",
         joint: bool = True,
+        bounds: tuple[float | None, float | None] | None = None,
+        integer: bool = False,
     ) -> None:
         options = Tracking(alpha=alpha, method=method, window=window, step=step)
         spec = ScoreSpec.of(
@@ -125,6 +129,8 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
             seed=seed,
             side=side,
             joint=joint,
+            bounds=bounds,
+            integer=integer,
         )
         self._configure(options, spec)
 

@@ -1,15 +1,15 @@
 """The thresholds and p-values of split calibration, for each group and each class or component."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from conformal._arrays import as_columns, row_blocks
 from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
-from conformal._options import Level, Options
 from conformal._results.base import Basis
 from conformal._stats.clustering import cluster_classes
 from conformal._stats.ranks import Target
@@ -18,40 +18,20 @@ from conformal._stats.sorted_scores import SortedScores, TwoRuns, WeightedScores
 from conformal._tasks.data import CalibrationData
 from conformal._tasks.hooks import Widener
 from conformal._tasks.task import Task
-from conformal._tasks.thresholds import Table, Thresholds, among_groups
+from conformal._tasks.thresholds import Table, Thresholds
 from conformal._typing import Array
 from conformal.calibrators._cells import Cells, SparseCells
+from conformal.calibrators._guarantee import Guarantee
 
 _LEVELS_REMEMBERED = 16
 # Below this many rows, starting afresh is quicker than searching two sorted runs.
 _FEW_ROWS = 4096
 
 
-class Guarantee(Options):
-    """What a split calibrator promises. `Calibrator` describes these."""
-
-    alpha: Level = 0.1
-    class_conditional: Literal["clustered"] | bool = False
-    delta: Level | None = None
-
-    def keep(self, data: CalibrationData) -> CalibrationData:
-        """Keep what this guarantee needs of scored rows, and refuse what it cannot go with."""
-        per_row = data.per_row._replace(ids=None)
-        if per_row.weights is not None and self.delta is not None:
-            raise ValueError("delta does not support weights: no guarantee is known. Drop one.")
-        for name, _ in per_row.given() if self.class_conditional == "clustered" else ():
-            raise ValueError(
-                f'class_conditional="clustered" does not support {name}. Use '
-                "class_conditional=True."
-            )
-        # A copy, since the caller may reuse its buffer.
-        labels = np.array(data.labels) if self.class_conditional else None
-        return data._replace(labels=labels, per_row=per_row)
-
-    def quantiles(self, task: Task[Any], data: CalibrationData) -> "Quantiles":
-        if self.class_conditional == "clustered":
-            return ClusteredQuantiles(task, self, data)
-        return (Quantiles if data.per_row.weights is None else WeightedQuantiles)(task, self, data)
+def quantiles_of(task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> "Quantiles":
+    if guarantee.class_conditional == "clustered":
+        return ClusteredQuantiles(task, guarantee, data)
+    return (Quantiles if data.per_row.weights is None else WeightedQuantiles)(task, guarantee, data)
 
 
 class Quantiles:
@@ -76,7 +56,7 @@ class Quantiles:
         return self._level(alpha)[1]
 
     def admit(self, batch: Batch) -> Batch:
-        return batch if self.groups is None else among_groups(batch, self.groups)
+        return self.table(self._guarantee.alpha).admit(batch)
 
     def p_values(self, block: Block, scores: Array, columns: Array, widen: Widener | None) -> Array:
         groups, weights = block.per_row.groups, block.per_row.weights
@@ -85,13 +65,33 @@ class Quantiles:
             columns if self.cells.index.shape[1] > 1 else 0,
         )
         own = 1.0 if weights is None else weights[:, None]
-        return self.sorted.p_values(scores, cells, own, self._task.shares, widen)
+        p = self.sorted.p_values(scores, cells, own, self._task.shares, widen)
+        if self._guarantee.fallback:
+            components = np.broadcast_to(self._components[cells], scores.shape)
+            marginal = self._marginal.p_values(scores, components, own, self._task.shares, widen)
+            return np.where(self._are_small(self._guarantee.alpha)[cells], marginal, p)
+        return p
+
+    def fallen_back(self, alpha: float) -> list[Any]:
+        """Name the groups, classes or pairs of them that take the threshold of all rows."""
+        classes = None if self.data.labels is None else self._task.schema.classes
+        if not self._guarantee.fallback or not (self.groups or classes):
+            return []
+        names = [
+            (
+                *([self.groups.items[group]] if self.groups else ()),
+                *([classes.items[column]] if classes else ()),
+            )
+            for group, column in self.cells.flagged(self._are_small(alpha))
+            if group < len(self.groups or [None]) and (classes or not column)
+        ]
+        return [name[0] if len(name) == 1 else name for name in names]
 
     def with_recent(self, recent: CalibrationData) -> "Quantiles | None":
         """Answer for a few more rows without another pass over these, if that can be done."""
         if type(self) is not Quantiles or self.n_rows < max(_FEW_ROWS, recent.n_rows**2 / 16):
             return None
-        if isinstance(self.cells, SparseCells):
+        if isinstance(self.cells, SparseCells) or self._guarantee.fallback:
             return None
         if self.groups is not None and recent.per_row.groups is not None:
             groups = recent.per_row.groups.among(self.groups)
@@ -102,10 +102,13 @@ class Quantiles:
 
     def warn_if_unbounded(self, alpha: float) -> None:
         """Issue one warning for all the thresholds that are infinite for want of rows."""
-        by_cell, target = self._level(alpha)[0], self.target(alpha)
+        by_cell = self._level(alpha)[0]
         if np.isfinite(by_cell).all() or np.isfinite(by_cell[self.cells.uses() > 0]).all():
             return
-        short, uses = self._is_short(by_cell, target), self.cells.uses()
+        short, uses = self._is_short(by_cell, alpha), self.cells.uses()
+        target = self.target(
+            self._cell_levels(alpha)[short].min(initial=1) if short.any() else alpha
+        )
         if self.data.labels is None:  # the components of a group count as one threshold
             short = short[self.cells.index].any(axis=1).repeat(self._task.n_components)
             uses[np.arange(len(uses)) % self._task.n_components > 0] = 0
@@ -115,8 +118,8 @@ class Quantiles:
                 f"The threshold at alpha={alpha:g} is infinite, because too many calibration rows "
                 "have an infinite score. Give the score a floor, or raise alpha."
             )
-        elif uses.sum() == 1:
-            target.warn_too_few(f"there are {sizes[0]}")
+        elif uses.sum() == 1 or self._guarantee.fallback:
+            target.warn_too_few(f"there are {self.n_rows}")
         else:
             first = islice(self.cells.flagged(short & (uses > 0)), 3)
             cases = [f"{self._name(*pair)} has {sizes[self.cells.of(*pair)]}" for pair in first]
@@ -130,7 +133,8 @@ class Quantiles:
     @cached_property
     def cells(self) -> Cells:
         classes = None if self.data.labels is None else self._task.schema.classes
-        shape = len(self.groups or [None]), len(classes) if classes else self._task.n_components
+        n_groups = len(self.groups) + bool(self._guarantee.fallback) if self.groups else 1
+        shape = n_groups, len(classes) if classes else self._task.n_components
         return Cells.for_pairs(*_groups_and_columns(self.data), shape)
 
     @cached_property
@@ -140,8 +144,15 @@ class Quantiles:
     def _level(self, alpha: float) -> tuple[Array, Table]:
         level = self._levels.get(alpha)
         if level is None:
-            by_cell = self._thresholds(self.target(alpha))
-            basis = Basis(alpha, self.n_rows, self._cell_sizes)
+            by_cell = self._at_own_levels(alpha, self._thresholds)
+            if self._guarantee.fallback:
+                marginal = self._at_own_levels(
+                    alpha, lambda at: self._marginal.thresholds(at)[self._components]
+                )
+                by_cell = np.where(self._are_small(alpha), marginal, by_cell)
+            basis = Basis(
+                alpha, self.n_rows, self._cell_sizes, class_levels=self._class_levels(alpha)
+            )
             if len(self._levels) >= _LEVELS_REMEMBERED:
                 self._levels.clear()
             self._levels[alpha] = level = (
@@ -149,6 +160,45 @@ class Quantiles:
                 Table(self.cells.spread(by_cell), self.groups, basis),
             )
         return level
+
+    def _class_levels(self, alpha: float) -> tuple[float, ...] | None:
+        classes = self._task.schema.classes
+        if self._guarantee.class_alpha is None or classes is None:
+            return None
+        return tuple(self._guarantee.class_levels(classes, alpha).tolist())
+
+    def _cell_levels(self, alpha: float) -> Array:
+        levels = self._class_levels(alpha)
+        return (
+            np.full(self.cells.count, alpha)
+            if levels is None
+            else np.take(levels, self.cells.columns())
+        )
+
+    def _at_own_levels(self, alpha: float, by_cell: Callable[[Target], Array]) -> Array:
+        """Take each cell's value at the level of its own class."""
+        if self._guarantee.class_alpha is None:
+            return by_cell(self.target(alpha))
+        levels, values = self._cell_levels(alpha), np.empty(self.cells.count)
+        for level in np.unique(levels).tolist():
+            values = np.where(levels == level, by_cell(self.target(level)), values)
+        return values
+
+    def _are_small(self, alpha: float) -> Array:
+        """Flag the cells with too few rows for a finite threshold."""
+        return self.sorted.sizes < self._at_own_levels(alpha, lambda target: target.rows_needed)
+
+    @cached_property
+    def _components(self) -> Array:
+        return self.cells.columns() if self.data.labels is None else np.zeros(self.cells.count, int)
+
+    @cached_property
+    def _marginal(self) -> SortedScores:
+        """All the rows, with a cell for each component."""
+        scores = as_columns(self.data.scores)
+        return SortedScores(
+            scores.ravel(), np.tile(np.arange(scores.shape[1]), len(scores)), scores.shape[1]
+        )
 
     @cached_property
     def _cell_sizes(self) -> Any:
@@ -166,8 +216,13 @@ class Quantiles:
             return column_thresholds(self.data.scores, target.rank(self.n_rows))  # needs no sort
         return self.sorted.thresholds(target)
 
-    def _is_short(self, thresholds: Array, target: Target) -> Array:
-        return self.sorted.sizes < target.rows_needed
+    def _is_short(self, thresholds: Array, alpha: float) -> Array:
+        small = self._are_small(alpha)
+        return (
+            small & (self.n_rows < self.target(self._cell_levels(alpha).min()).rows_needed)
+            if self._guarantee.fallback
+            else small
+        )
 
     def _name(self, group: int, column: int) -> str:
         parts = [] if self.groups is None else [f"group {self.groups.items[group]!r}"]
@@ -223,10 +278,10 @@ class WeightedQuantiles(Quantiles):
         return float(weights.sum() ** 2 / (weights**2).sum())
 
     def at(self, alpha: float) -> Thresholds:
-        cells = self.cells.spread(np.arange(self.cells.count))
-        return _ByWeight(
-            self.sorted, cells, self.target(alpha), self.table(alpha), self.effective_n
-        )
+        cells, levels = self.cells.spread(np.arange(self.cells.count)), self._class_levels(alpha)
+        # Weighted thresholds only compare p-values with alpha, so it may be one for each class.
+        own: Any = alpha if levels is None else np.array(levels)
+        return _ByWeight(self.sorted, cells, self.target(own), self.table(alpha), self.effective_n)
 
     @cached_property
     def sorted(self) -> Any:
@@ -244,7 +299,7 @@ class WeightedQuantiles(Quantiles):
         mean = (self._weights / self._weights.max()).mean() * self._weights.max()
         return self.sorted.weighted_thresholds(target, np.arange(self.cells.count), mean)
 
-    def _is_short(self, thresholds: Array, target: Target) -> Array:
+    def _is_short(self, thresholds: Array, alpha: float) -> Array:
         return np.isinf(thresholds)
 
 

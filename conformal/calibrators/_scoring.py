@@ -26,6 +26,8 @@ class SharedKeywords(TypedDict, total=False):
     seed: int
     side: Literal["both", "lower", "upper"]
     joint: bool
+    bounds: tuple[float | None, float | None] | None
+    integer: bool
 
 
 class ScoredState(State, Protocol):

@@ -1,18 +1,19 @@
 """Split conformal prediction."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Literal, Self, Unpack, cast, overload
 
 from conformal._arrays import read_only
 from conformal._errors import names_misspelt_keywords
 from conformal._format.header import Saved
-from conformal._options import read_level
+from conformal._options import is_several, read_level, read_levels
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
 from conformal._tasks.spec import ScoreSpec, converted_once
 from conformal._typing import ArrayLike, FloatArray
 from conformal.calibrators._base import require_fitted, with_state
-from conformal.calibrators._quantiles import Guarantee
+from conformal.calibrators._guarantee import Guarantee
 from conformal.calibrators._reject import Rejector, rejector_from_sets
 from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
 from conformal.calibrators._split_state import SplitState
@@ -23,6 +24,8 @@ from conformal.scores._registry import resolve_score
 
 class _Keywords(SharedKeywords, total=False):
     class_conditional: bool | Literal["clustered"]
+    class_alpha: Mapping[Any, float] | None
+    fallback: Literal["marginal"] | None
     delta: float | None
 
 
@@ -42,7 +45,13 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         seed: For the noise of a randomised score, and the split that clustering makes.
         side: "upper" or "lower" for a one-sided bound, at the full alpha.
         joint: With several outputs, cover all at once. If false, cover each by itself.
+        bounds: The known (low, high) range of y, of which either may be None. Ends stay inside.
+        integer: y is a whole number, so the ends are too.
         class_conditional: Cover each class by itself, or each "clustered" pool of like classes.
+        class_alpha: Levels of their own for some classes, as `{"fraud": 0.01}`. The others get
+            `alpha`. It implies `class_conditional`.
+        fallback: With "marginal", a group, class or cluster that is unseen, or too small for a
+            finite threshold, takes that of all rows. It then has no guarantee of its own.
         delta: Reach the coverage with probability 1 - delta over the calibration rows.
 
     Attributes:
@@ -50,6 +59,7 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         scores_: The calibration scores.
         n_: The number of calibration rows.
         effective_n_: What they are worth, after weights or clustering.
+        fallback_: Those that took the threshold of all rows.
         classes_: The label of each column; None in regression.
 
     >>> calibrator = Calibrator("absolute_difference", alpha=0.25).fit([0, 0, 0], [1, -2, 3])
@@ -98,10 +108,20 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         seed: int = 0,
         side: Literal["both", "lower", "upper"] = "both",
         joint: bool = True,
+        bounds: tuple[float | None, float | None] | None = None,
+        integer: bool = False,
         class_conditional: bool | Literal["clustered"] = False,
+        class_alpha: Mapping[Any, float] | None = None,
+        fallback: Literal["marginal"] | None = None,
         delta: float | None = None,
     ) -> None:
-        guarantee = Guarantee(alpha=alpha, class_conditional=class_conditional, delta=delta)
+        guarantee = Guarantee(
+            alpha=alpha,
+            class_conditional=class_conditional or class_alpha is not None,
+            class_alpha=class_alpha,
+            fallback=fallback,
+            delta=delta,
+        )
         spec = ScoreSpec.of(
             resolve_score(score),
             classes,
@@ -111,9 +131,11 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             seed=seed,
             side=side,
             joint=joint,
+            bounds=bounds,
+            integer=integer,
         )
         if guarantee.class_conditional:
-            spec.require_sets("class_conditional")
+            spec.require_sets("class_conditional" if class_alpha is None else "class_alpha")
         self._configure(guarantee, spec)
 
     @property
@@ -148,6 +170,11 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
     def effective_n_(self) -> float:
         """The effective sample size: (Σw)² / Σw², or the rows that clustering left."""
         return self._fitted().quantiles.effective_n
+
+    @property
+    def fallback_(self) -> list[Any]:
+        """The groups, classes or (group, class) pairs that took the threshold of all rows."""
+        return self._fitted().quantiles.fallen_back(self.alpha)
 
     def fit(
         self,
@@ -224,28 +251,52 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             raise ValueError(f"Cannot merge {self!r} with {other!r}. Give both the same options.")
         return with_state(self, self._fitted().merged(require_fitted(theirs.state, other)))
 
+    @overload
     def predict(
         self,
         y_pred: ArrayLike,
         *,
-        alpha: float | None = None,
+        alpha: float | None = ...,
+        groups: ArrayLike | None = ...,
+        weights: ArrayLike | None = ...,
+        ids: ArrayLike | None = ...,
+    ) -> ResultType: ...
+    @overload
+    def predict(
+        self,
+        y_pred: ArrayLike,
+        *,
+        alpha: Sequence[float] | FloatArray,
+        groups: ArrayLike | None = ...,
+        weights: ArrayLike | None = ...,
+        ids: ArrayLike | None = ...,
+    ) -> dict[float, ResultType]: ...
+    def predict(
+        self,
+        y_pred: ArrayLike,
+        *,
+        alpha: float | Sequence[float] | FloatArray | None = None,
         groups: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         ids: ArrayLike | None = None,
-    ) -> ResultType:
+    ) -> ResultType | dict[float, ResultType]:
         """Predict for new rows.
 
         Args:
             y_pred: The model's outputs, in the same form as at `fit`.
-            alpha: Another level, which needs no refit.
+            alpha: Another level, or a list of several. Neither needs a refit.
             groups: One for each row, if `fit` had them.
             weights: Likewise.
             ids: Likewise.
 
         Returns:
-            `PredictionSets`, `Intervals` or `Boxes`, as the score decides.
+            `PredictionSets`, `Intervals` or `Boxes`, as the score decides. For several levels, a
+            dict from each to its result; those are nested, and the rows are scored once.
         """
         state = self._fitted()
+        if alpha is not None and is_several(alpha):
+            levels = {key: state.thresholds(level) for key, level in read_levels(alpha).items()}
+            return state.task.answer_levels(y_pred, levels, groups=groups, weights=weights, ids=ids)
         thresholds = state.own_thresholds if alpha is None else state.thresholds(alpha)
         result = state.task.answer(y_pred, thresholds, groups=groups, weights=weights, ids=ids)
         return cast(ResultType, result)

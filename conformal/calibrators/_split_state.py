@@ -14,7 +14,8 @@ from conformal._tasks.data import CalibrationData, piled
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array
-from conformal.calibrators._quantiles import Guarantee, Quantiles
+from conformal.calibrators._guarantee import Guarantee
+from conformal.calibrators._quantiles import Quantiles, quantiles_of
 
 # Fewer rows than this say too little to judge what most rows are like.
 _ROWS_FOR_A_JUDGEMENT = 30
@@ -51,7 +52,7 @@ class SplitState:
     def of_all(cls, task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> Self:
         """Take on the rows of a whole fit, with all its checks and warnings."""
         task.look_for_slips(data)
-        state = cls(task, guarantee, guarantee.quantiles(task, data._replace(suspects=None)))
+        state = cls(task, guarantee, quantiles_of(task, guarantee, data._replace(suspects=None)))
         state.at_level(guarantee.alpha)
         return state
 
@@ -98,7 +99,7 @@ class SplitState:
                 self.warned.add(alpha)
         return self.quantiles
 
-    def thresholds(self, alpha: float) -> Thresholds:
+    def thresholds(self, alpha: Any) -> Thresholds:
         alpha = read_level(alpha)
         return self.at_level(alpha).at(alpha)
 
@@ -136,4 +137,4 @@ class SplitState:
 
     @cached_property
     def _whole(self) -> Quantiles:
-        return self.guarantee.quantiles(self.task, self.data)
+        return quantiles_of(self.task, self.guarantee, self.data)

@@ -6,9 +6,17 @@ from typing import Any, Literal, NewType, TypeAlias
 from conformal.scores._band import BandScore
 from conformal.scores._base import ClassificationScore, RegressionScore, Score
 
-SetScoreName: TypeAlias = Literal["lac", "aps", "raps", "saps", "top_k", "margin", "lvq_margin"]
+SetScoreName: TypeAlias = Literal[
+    "lac", "aps", "raps", "saps", "top_k", "margin", "lvq_margin", "ordinal"
+]
 IntervalScoreName: TypeAlias = Literal[
-    "absolute_difference", "difference", "relative_difference", "scaled_ad", "cqr"
+    "absolute_difference",
+    "difference",
+    "relative_difference",
+    "log_difference",
+    "scaled_ad",
+    "scaled_difference",
+    "cqr",
 ]
 BoxScoreName: TypeAlias = Literal["bbox_difference", "scaled_bbox_difference"]
 

@@ -142,7 +142,9 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         roles: tuple[str, ...] = ()
         if spec.score.input == "pair":
             name = name_of(spec.score)
-            scaled = name == "scaled_ad" or (name != "cqr" and "spread" in given)
+            scaled = name in ("scaled_ad", "scaled_difference") or (
+                name != "cqr" and "spread" in given
+            )
             roles = ("spread",) if scaled else ("lower", "upper")
         for role in given - set(roles):
             raise ValueError(f"{role}_estimator does not apply to the score {spec.score!r}.")

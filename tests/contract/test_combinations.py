@@ -23,11 +23,15 @@ class Case:
     def __init__(self, first, second, rng):
         self.first, self.second, self.features = first, second, {first, second}
         self.probs, self.y = problem("lac", rng, N, classes=K)
+        if "fallback" in self.features:
+            self.y[np.flatnonzero(self.y == 5)[4:]] = 4  # a class that is too small
         self.new = problem("lac", rng, N_NEW, classes=K)[0]
         self.scores = 1 - self.probs[np.arange(N), self.y]
         # Groups and weights follow the scores, so that ignoring either changes the sets.
         self.old_rows = self.per_row(self.probs, rng)
         self.new_rows = self.per_row(self.new, rng)
+        if {"groups", "fallback"} <= self.features:
+            self.old_rows["groups"][:3], self.new_rows["groups"][:20] = 2, np.arange(20) % 2 + 2
         self.truth = rng.random((N, K)) < self.probs
 
     def per_row(self, probs, rng):
@@ -37,6 +41,8 @@ class Case:
 
     def calibrator(self):
         options = {"class_conditional": True} if "class_conditional" in self.features else {}
+        options |= {"class_alpha": {2: 0.3}} if "class_alpha" in self.features else {}
+        options |= {"fallback": "marginal"} if "fallback" in self.features else {}
         options |= {"delta": DELTA} if "delta" in self.features else {}
         options |= {
             "clustered": {"class_conditional": "clustered"},
@@ -83,13 +89,17 @@ class Case:
         pools, usable = np.zeros(K), np.ones(N, bool)
         if self.first == "clustered":
             pools, usable = oracle.clusters(self.scores, self.y, K, ALPHA)
-        elif "class_conditional" in self.features:
+        elif {"class_conditional", "class_alpha"} & self.features:
             pools = np.arange(K)
         groups, weights = (self.old_rows.get(name, np.ones(N)) for name in ("groups", "weights"))
         answers = np.empty((N_NEW, K))
         for row, label in np.ndindex(N_NEW, K):
             group, own = (self.new_rows.get(n, np.ones(N_NEW))[row] for n in ("groups", "weights"))
             peers = usable & (groups == group) & (pools[self.y] == pools[label])
+            alpha = 0.3 if "class_alpha" in self.features and label == 2 else ALPHA
+            needed = math.log(DELTA, 1 - alpha) if "delta" in self.features else 1 / alpha - 1
+            if "fallback" in self.features and peers.sum() < needed:
+                peers = np.ones(N, bool)
             score, n = 1 - self.new[row, label], peers.sum()
             as_strange = peers & (self.scores >= score)
             p = (own + weights[as_strange].sum()) / (own + weights[peers].sum())
@@ -98,9 +108,9 @@ class Case:
             elif "delta" in self.features:
                 # It is out if the scores below it would already make a safe threshold.
                 below = n - as_strange.sum()
-                answers[row, label] = stats.binom.sf(below - 1, n, 1 - ALPHA) > DELTA
+                answers[row, label] = stats.binom.sf(below - 1, n, 1 - alpha) > DELTA
             else:
-                answers[row, label] = p > ALPHA
+                answers[row, label] = p > alpha
         return answers
 
     def cross_conformal(self):

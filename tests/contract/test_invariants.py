@@ -112,7 +112,7 @@ def test_rows_are_independent(name, rng, tied, classes, tmp_path_factory):
         assert_same(twin.predict(y_pred), whole)
 
 
-@pytest.mark.parametrize("name", CLASSIFICATION)
+@pytest.mark.parametrize("name", [name for name in CLASSIFICATION if name != "ordinal"])
 @given(rng=seeds, tied=st.booleans())
 def test_column_order_does_not_matter(name, rng, tied):
     y_pred, y_true = problem(name, rng, 60, classes=9, tied=tied)

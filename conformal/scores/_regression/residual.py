@@ -59,10 +59,8 @@ class RelativeDifference(VerifiedBandScore):
         return (InputRule(lambda block: block == 0, "a zero prediction", advice),)
 
 
-@built_in("scaled_ad")
-@final
-class ScaledAD(VerifiedBandScore):
-    """|y - mean| / (max(spread, 0) + eps): the locally weighted score of Lei et al. (2018)."""
+class SpreadScore(VerifiedBandScore):
+    """A score in units of the model's own estimate of its error."""
 
     input: ClassVar[InputKind] = "pair"
 
@@ -81,6 +79,18 @@ class ScaledAD(VerifiedBandScore):
             "warn",
         )
         return (rule if self.eps else rule._replace(advice="Pass eps > 0.", effect="refuse"),)
+
+
+@built_in("scaled_ad")
+@final
+class ScaledAD(SpreadScore):
+    """|y - mean| / (max(spread, 0) + eps): the locally weighted score of Lei et al. (2018)."""
+
+
+@built_in("scaled_difference")
+@final
+class ScaledDifference(SpreadScore, SignedScore):
+    """(mean - y) / (max(spread, 0) + eps). Each tail gets its own threshold."""
 
 
 @built_in("cqr")
