@@ -9,12 +9,14 @@ from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
 from conformal.calibrators import (
     Calibrator,
+    ConditionalCalibrator,
     CQRCalibrator,
     CrossCalibrator,
     OnlineCalibrator,
     Rejector,
     RiskCalibrator,
 )
+from conformal.calibrators._distributions import Distributions
 from conformal.calibrators.bounds import control_risk
 from conformal.planning import difficulty_groups, rows_needed
 from conformal.report import evaluate
@@ -35,8 +37,10 @@ __all__ = [
     "CQRCalibrator",
     "Calibrator",
     "ClassificationScore",
+    "ConditionalCalibrator",
     "ConformalWarning",
     "CrossCalibrator",
+    "Distributions",
     "Intervals",
     "NotFittedError",
     "OnlineCalibrator",

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 
 from conformal._backends import is_traced
-from conformal._errors import suggest
+from conformal._errors import suggest, warn
 
 
 class Options(BaseModel):
@@ -80,6 +80,14 @@ def read_level(value: Any, name: str = "alpha") -> float:
         f"{name} must be a number strictly between 0 and 1 (and 1e-9 or more from both), "
         f"but is {value!r}.{hint}"
     )
+
+
+def warn_if_confidence_level(alpha: float) -> None:
+    if alpha >= 0.8:
+        warn(
+            f"alpha={alpha:g} is the share of rows that may be missed, not the confidence level. "
+            f"For {100 * alpha:.4g}% coverage, pass alpha={1 - alpha:.3g}."
+        )
 
 
 def is_several(alpha: Any) -> bool:

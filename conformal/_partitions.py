@@ -61,7 +61,9 @@ def _refuse_separate_shuffles(arguments: dict[str, Any]) -> None:
         name: {key[0] for key in graph if key_split(key) in _UNORDERED}
         for name, graph in graphs.items()
     }
-    for name in (name for name in shuffles if shuffles[name] != shuffles["y_pred"]):
+    for name in shuffles:
+        if shuffles[name] == shuffles["y_pred"]:
+            continue
         message = (
             f"y_pred and {name} do not come from one run of a shuffle, so their rows may be in "
             "different orders. Pass the frame's columns as they are, without .values or "

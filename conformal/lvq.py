@@ -12,11 +12,7 @@ from conformal._arrays import as_columns, namespace, read_only, row_blocks
 from conformal._backends import NUMPY, backend_of, is_traced
 from conformal._errors import describe_rows, warn
 from conformal._inputs.checks import DISTANCES, enforce, require_finite
-from conformal._inputs.containers import (
-    as_array,
-    as_numbers,
-    origin_of,
-)
+from conformal._inputs.containers import as_array, as_numbers, origin_of
 from conformal._inputs.frames import names_of
 from conformal._inputs.labels import (
     Labels,

@@ -9,16 +9,16 @@ from conformal._exports import publish
 from conformal._inputs.checks import require_finite
 from conformal._inputs.containers import as_column, as_numbers
 from conformal._inputs.frames import names_of
-from conformal._inputs.labels import (
-    Coded,
-)
+from conformal._inputs.labels import Coded
 from conformal._inputs.names import column_order
-from conformal._inputs.per_row import read_groups
+from conformal._inputs.per_row import read_features, read_groups
+from conformal._options import read_level
 from conformal._results.base import Result, measure
 from conformal._results.coverage import Coverage, read_flags, tabulate
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
 from conformal._stats.selective import Tally
+from conformal._stats.slabs import worst_slab_coverage
 from conformal._typing import Array, ArrayLike, FloatArray
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "mean_size",
     "risk_coverage_area",
     "risk_coverage_curve",
+    "worst_slab",
 ]
 
 
@@ -107,6 +108,34 @@ def coverage_by_size(result: Result, y_true: ArrayLike) -> dict[tuple[float, flo
     """
     measures = measure(result)
     return tabulate(measures.covered(y_true), measures.size_bins())
+
+
+def worst_slab(
+    result: Result, y_true: ArrayLike, features: ArrayLike, *, share: float = 0.1, seed: int = 0
+) -> float:
+    """Seek a region of the features in which coverage fails.
+
+    A slab is the rows between two parallel planes. The worst is sought on half of the rows, along
+    each feature and 200 random directions.
+
+    Args:
+        result: What `predict` returned.
+        y_true: The true labels or values.
+        features: (n, d) finite numbers.
+        share: The least share of the rows that a slab holds.
+        seed: For the split and the directions.
+
+    Returns:
+        That slab's coverage on the other rows. It is near 1 - alpha if coverage is even.
+    """
+    covered, share = measure(result).covered(y_true).mean(axis=1), read_level(share, "share")
+    table = read_features(features, len(result))
+    if len(table) < 2 / share or not table.shape[1]:
+        raise ValueError(
+            f"features has shape {table.shape}, but slabs need a column and {2 / share:.0f} rows. "
+            "Add some, or raise share."
+        )
+    return worst_slab_coverage(covered, table, share, seed)
 
 
 def interval_score(result: Intervals, y_true: ArrayLike, alpha: float | None = None) -> float:

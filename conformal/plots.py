@@ -19,6 +19,7 @@ from conformal._stats.ranks import count_distribution
 from conformal._tables import shorten
 from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator
+from conformal.calibrators._distributions import Distributions
 
 with needs_extra("plots"):
     from matplotlib import pyplot as plt
@@ -32,9 +33,11 @@ __all__ = [
     "boxes",
     "coverage_by",
     "coverage_curve",
+    "distribution",
     "intervals",
     "rolling_coverage",
     "set_sizes",
+    "uniformity",
 ]
 
 # Told apart with any kind of colour vision.
@@ -101,6 +104,65 @@ def intervals(
     return _finish(ax)
 
 
+def distribution(
+    distributions: Distributions,
+    y_true: ArrayLike | None = None,
+    *,
+    row: int = 0,
+    alpha: float = 0.1,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one row's cumulative distribution, and its interval.
+
+    Args:
+        distributions: What `predict_distribution` returned.
+        y_true: The true values of all the rows, to mark this row's.
+        row: Which to draw.
+        alpha: The level of the interval.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes.
+    """
+    one, shares = _require_distributions(distributions)[row], np.arange(1, 500) / 500
+    ax, values, interval = _axes(ax), one.quantile(shares)[0], one.interval(alpha)
+    ax.step(np.ma.masked_invalid(values), shares, where="post", color=_BLUE)
+    if y_true is not None:
+        truth = as_column(as_array(y_true, "y_true"), "y_true", len(distributions))[row]
+        ax.axvline(float(truth), color=_RED, label="true value")
+    ends = np.clip(np.asarray(interval)[0], *(limits := ax.get_xlim()))
+    ax.axvspan(*ends, color=_BLUE, alpha=0.15, linewidth=0, label=f"{1 - alpha:.0%} interval")
+    ax.set(xlabel="y", ylabel="chance of a value below y", xlim=limits, ylim=(0, 1))
+    return _finish(ax)
+
+
+def uniformity(
+    distributions: Distributions, y_true: ArrayLike, *, seed: int = 0, ax: Axes | None = None
+) -> Axes:
+    """Check that the true values' cdf values are uniform, as they are if the calibration holds.
+
+    Args:
+        distributions: What `predict_distribution` returned.
+        y_true: The true values.
+        seed: For breaking ties.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes. The line leaves the band in about 5% of valid runs; more often with `groups`.
+    """
+    n = len(_require_distributions(distributions))
+    values = np.sort(distributions.cdf(y_true, np.random.default_rng(seed).random(n)))
+    ax, grid = _axes(ax), np.array([0, 1])
+    margin = 1.358 * np.sqrt(1 / n + 1 / distributions.n_calibration)  # Kolmogorov-Smirnov's
+    ax.fill_between(
+        grid, grid - margin, grid + margin, color=_BLUE, alpha=0.2, linewidth=0, label="95% band"
+    )
+    ax.plot(grid, grid, color=_INK, linestyle="--", linewidth=1, label="uniform")
+    ax.step(values, np.arange(1, n + 1) / n, where="post", color=_BLUE, label="measured")
+    ax.set(xlabel="cdf at the true value", ylabel="share of rows", xlim=(0, 1), ylim=(0, 1))
+    return _finish(ax)
+
+
 def set_sizes(result: PredictionSets, *, ax: Axes | None = None) -> Axes:
     """Draw the share of rows at each set size.
 
@@ -151,7 +213,8 @@ def coverage_curve(
     p_values = np.sort(np.asarray(calibrator.p_values(y_pred, y_true, **rows)), axis=None)
     ax, n, alphas = _axes(ax), len(y_true), np.arange(1, 100) / 100
     covered = 1 - np.searchsorted(p_values, alphas.astype(p_values.dtype), "right") / len(p_values)
-    laws = (count_distribution(n, alpha, calibrator.effective_n_) for alpha in alphas)
+    behind = measure(calibrator.predict(y_pred, **rows)).calibration_size(y_true, calibrator.alpha)
+    laws = (count_distribution(n, alpha, behind) for alpha in alphas)
     counts = np.arange(n + 1)
     band = np.array([np.searchsorted(law.pmf(counts).cumsum(), [0.025, 0.975]) for law in laws]) / n
     ax.fill_between(alphas, *band.T, color=_BLUE, alpha=0.2, linewidth=0, label="95% band")
@@ -296,6 +359,14 @@ def boxes(result: Boxes, y_true: ArrayLike | None = None, *, ax: Axes | None = N
             look = {"edgecolor": colour, "linestyle": style, "label": None if index else label}
             ax.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, clip_on=False, **look))
     return _finish(ax)
+
+
+def _require_distributions(given: Distributions) -> Distributions:
+    if not isinstance(given, Distributions):
+        raise TypeError(f"Pass what predict_distribution returns, not {type(given).__name__}.")
+    if not len(given):
+        raise ValueError("The result has no rows, so there is nothing to draw.")
+    return given
 
 
 def _axes(ax: Axes | None) -> Axes:

@@ -2,18 +2,23 @@
 
 import html
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conformal._errors import names_misspelt_keywords, needs_extra
+from conformal._inputs.labels import Coded
 from conformal._inputs.per_row import read_groups
+from conformal._options import warn_if_confidence_level
 from conformal._results.base import Result, measure
 from conformal._results.coverage import Coverage, tabulate, worst_first
 from conformal._stats.ranks import count_distribution
 from conformal._tables import Table, shorten
-from conformal._typing import ArrayLike
+from conformal._typing import Array, ArrayLike
+from conformal.metrics import worst_slab
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +48,7 @@ class Report:
         by_group: The coverage of each group, if any were given.
         by_size: The coverage within bins of size, or of a one-sided bound.
         side: "upper" or "lower" for one-sided bounds, and otherwise None.
+        worst_slab: The coverage where it is worst along the features, if any were given.
     """
 
     alpha: float
@@ -58,6 +64,7 @@ class Report:
     by_group: dict[Any, Coverage]
     by_size: dict[Any, Coverage]
     side: str | None = None
+    worst_slab: float | None = None
 
     @property
     def coverage(self) -> float:
@@ -112,6 +119,7 @@ class Report:
                 self.mean_size,
                 _figure,
             ),
+            "worst slab's coverage": (self.worst_slab, _share),
             "empty": (self.empty_share, _share),
             "one label": (self.singleton_share, _share),
             "every label" if is_sets else "infinite": (self.infinite_share, _share),
@@ -139,6 +147,7 @@ def evaluate(
     *,
     alpha: float | None = None,
     groups: ArrayLike | None = None,
+    features: ArrayLike | None = None,
 ) -> Report:
     """Report on a result, using labelled rows that neither the model nor the calibrator has seen.
 
@@ -151,6 +160,7 @@ def evaluate(
         alpha: The level to judge against; the result's own by default, and with `class_alpha`
             the mean over the rows' true classes.
         groups: A label for each row, for the coverage of each group.
+        features: (n, d) numbers, for `metrics.worst_slab`.
 
     Returns:
         The report, to print or to read figures from.
@@ -161,6 +171,8 @@ def evaluate(
             "A Rejector promises no coverage to judge. For its error among the accepted rows, use "
             "1 - sets.contains(y)[~sets.is_empty].mean(), or pass alpha to judge against that."
         )
+    if alpha is not None:
+        warn_if_confidence_level(measures.level(alpha))
     levels, classes = measures.basis.class_levels, measures.true_classes(y_true)
     if alpha is None and levels and classes:
         alpha = float(np.take(levels, classes.codes).mean())
@@ -170,15 +182,13 @@ def evaluate(
     chance = count_distribution(n, alpha, measures.calibration_size(y_true, alpha))
     p_value = min(1.0, every.shape[1] * float(chance.cdf(overall.covered)))
     figures = measures.own_figures(y_true, alpha)
-    by_class = {} if classes is None else tabulate(covered, classes)
-    by_group = {} if groups is None else tabulate(covered, read_groups(groups, n))
-    verdict = _verdict(overall, alpha, chance, p_value, every.shape[1])
-    if p_value > _FALSE_ALARMS:
-        verdict = (
-            _neglected("class", by_class, max(levels or [alpha]))
-            + _neglected("group", by_group, alpha)
-            + verdict
-        )
+    by_row = None if groups is None else read_groups(groups, n)
+    by_class, by_group = (_at_worst_output(every, labels) for labels in (classes, by_row))
+    loosest = max(levels or [alpha])
+    behind = partial(measures.calibration_size, y_true, loosest)
+    verdict = _neglected("class", by_class, classes, loosest, behind)
+    verdict += _neglected("group", by_group, by_row, loosest, behind)
+    verdict += _verdict(overall, alpha, chance, p_value, every.shape[1])
     return Report(
         alpha=alpha,
         overall=overall,
@@ -193,18 +203,37 @@ def evaluate(
         by_group=by_group,
         by_size=tabulate(covered, measures.size_bins()),
         side=figures.get("side"),
+        worst_slab=None if features is None else worst_slab(result, y_true, features),
     )
 
 
-def _neglected(kind: str, parts: dict[Any, Coverage], alpha: float) -> str:
+def _at_worst_output(covered: Array, labels: Coded | None) -> dict[Any, Coverage]:
+    tables = [] if labels is None else [tabulate(column[:, None], labels) for column in covered.T]
+    return {key: min(table[key] for table in tables) for key in (tables[0] if tables else ())}
+
+
+def _neglected(
+    kind: str,
+    parts: dict[Any, Coverage],
+    labels: Coded | None,
+    alpha: float,
+    behind: Callable[[Array], float | None],
+) -> str:
     """Name the classes or groups that are missed far more often than alpha, beyond any doubt."""
-    poor, level = max(1 - 2 * alpha, (1 - alpha) / 2), 1 - _FALSE_ALARMS / max(len(parts), 1)
-    found = [
-        (key, part)
-        for key, part in worst_first(parts)
-        if part.rate < poor
-        and (part.interval(level)[1] < poor or (not part.covered and alpha**part.n < 1 - level))
-    ]
+    poor, doubt = max(1 - 2 * alpha, (1 - alpha) / 2), _FALSE_ALARMS / max(len(parts), 1)
+
+    def is_neglected(key: Any, part: Coverage) -> bool:
+        if (
+            labels is None
+            or part.rate >= poor
+            or (part.covered and part.interval(1 - doubt)[1] >= poor)
+        ):
+            return False
+        # A threshold of its own, from few rows, may be that far off by chance.
+        n_behind = behind(labels.codes == labels.distinct.positions[key])
+        return bool(count_distribution(part.n, alpha, n_behind).cdf(part.covered) < doubt / 5)
+
+    found = [(key, part) for key, part in worst_first(parts) if is_neglected(key, part)]
     if not found:
         return ""
     (key, part), remedy = found[0], "class_conditional=True" if kind == "class" else "groups="

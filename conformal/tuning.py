@@ -12,10 +12,8 @@ from conformal import metrics
 from conformal._arrays import squeeze_column
 from conformal._errors import needs_extra
 from conformal._inputs.containers import Numbers, as_array, as_numbers
-from conformal._inputs.labels import (
-    factorize,
-    read_labels,
-)
+from conformal._inputs.labels import factorize, read_labels
+from conformal._inputs.per_row import NOTHING_PER_ROW, PerRow, without_none
 from conformal._options import Level, Options, changed_options
 from conformal._results.base import Result, measure
 from conformal._results.coverage import tabulate
@@ -76,10 +74,14 @@ class Comparison:
     Attributes:
         rows: A summary of each score.
         skipped: Why any of the default scores could not take the data.
+        worst_group: With `groups`, each score's coverage of its least covered one, over all splits.
+        worst_slab: With `features`, each score's mean `metrics.worst_slab`.
     """
 
     rows: tuple[ScoreSummary, ...]
     skipped: dict[str, str]
+    worst_group: tuple[float, ...] = ()
+    worst_slab: tuple[float, ...] = ()
 
     def to_frame(self) -> "pd.DataFrame":
         """Lay the summaries out as a table.
@@ -89,7 +91,8 @@ class Comparison:
         """
         with needs_extra("pandas"):
             import pandas as pd
-        return pd.DataFrame(self.rows).set_index("score")
+        more = {f"worst_{name}_coverage": values for name, values in self._more().items()}
+        return pd.DataFrame(self.rows).assign(**more).set_index("score")
 
     def __repr__(self) -> str:
         notes = [f"Skipped {name}: {why}" for name, why in self.skipped.items()]
@@ -102,10 +105,20 @@ class Comparison:
     def _table(self) -> Table:
         header = ["score", "coverage", "sd", "mean size", "worst by size", "worst class"]
         width = len(header) - all(np.isnan(row.worst_class_coverage) for row in self.rows)
-        rows = [
-            [row.score, *(f"{value:#.3g}".rstrip(".") for value in row[1:])] for row in self.rows
+        more = self._more()
+        figures = [
+            [*row[1:width], *(each[at] for each in more.values())]
+            for at, row in enumerate(self.rows)
         ]
-        return Table(header[:width], [row[:width] for row in rows])
+        rows = [
+            [row.score, *(f"{value:#.3g}".rstrip(".") for value in own)]
+            for row, own in zip(self.rows, figures, strict=True)
+        ]
+        return Table(header[:width] + [f"worst {name}" for name in more], rows)
+
+    def _more(self) -> dict[str, tuple[float, ...]]:
+        more = {"group": self.worst_group, "slab": self.worst_slab}
+        return {name: values for name, values in more.items() if values}
 
 
 def compare(
@@ -114,6 +127,8 @@ def compare(
     scores: Iterable[ScoreLike] | None = None,
     alpha: float = 0.1,
     *,
+    groups: ArrayLike | None = None,
+    features: ArrayLike | None = None,
     n_splits: int = 20,
     seed: int = 0,
     **options: Any,
@@ -129,6 +144,8 @@ def compare(
         scores: By default, every registered score for probabilities, and with `logits=True` for
             logits too; or else those for points. "ordinal" must be asked for.
         alpha: The miscoverage level.
+        groups: A label for each row, to report the least covered group. They do not calibrate.
+        features: (n, d) numbers, to report the worst slab.
         n_splits: How many splits to average over.
         seed: For the splits and the scores' noise.
         **options: For each `Calibrator`, such as `classes` or `logits`.
@@ -139,19 +156,32 @@ def compare(
     _Splitting(seed=seed, n_splits=n_splits)
     if isinstance(scores, str | Score | Mapping) or callable(scores):
         scores = [scores]
+    per_row = PerRow.read(
+        without_none({"groups": groups, "features": features}), len(as_array(y_true, "y_true")), {}
+    )
     rows, skipped = [], {}
     for score in _default_scores(y_pred, y_true, options) if scores is None else scores:
         try:
             data = _Data.read(Calibrator(score, alpha, seed=seed, **options), y_pred, y_true)
             calibrator = Calibrator(score, alpha, seed=seed, **options | data.options)
-            rows.append(_summarise(calibrator, data, n_splits, np.random.default_rng(seed)))
+            rows.append(
+                _summarise(
+                    calibrator,
+                    data._replace(per_row=per_row),
+                    n_splits,
+                    np.random.default_rng(seed),
+                )
+            )
         except ValueError as error:
             if scores is not None:
                 raise
             skipped[str(score)] = str(error)
     if not rows:
         raise ValueError(next(iter(skipped.values()), "scores is empty. Pass some, or None."))
-    return Comparison(tuple(rows), skipped)
+    summaries, by_group, by_slab = zip(*rows, strict=True)
+    return Comparison(
+        summaries, skipped, by_group * (groups is not None), by_slab * (features is not None)
+    )
 
 
 @overload
@@ -267,6 +297,7 @@ class _Data(NamedTuple):
     y_true: Any
     options: dict[str, Any]
     shares: int
+    per_row: PerRow = NOTHING_PER_ROW
 
     @classmethod
     def read(cls, calibrator: Calibrator, y_pred: ArrayLike, y_true: ArrayLike) -> "_Data":
@@ -282,7 +313,11 @@ class _Data(NamedTuple):
     def split(self, share: float, rng: np.random.Generator) -> list["_Data"]:
         order = rng.permutation(len(self.y_pred.values))
         return [
-            self._replace(y_pred=_take(self.y_pred, rows), y_true=_take(self.y_true, rows))
+            self._replace(
+                y_pred=_take(self.y_pred, rows),
+                y_true=_take(self.y_true, rows),
+                per_row=self.per_row.take(rows),
+            )
             for rows in np.split(order, [round(share * len(order))])
         ]
 
@@ -298,23 +333,28 @@ def _take(values: Any, rows: Array) -> Any:
 
 def _summarise(
     calibrator: Calibrator, data: _Data, n_splits: int, rng: np.random.Generator
-) -> ScoreSummary:
+) -> tuple[ScoreSummary, float, float]:
+    """Return the summary, and the coverage of the worst group and of the worst slab."""
     figures = []
-    by_class: dict[Any, Array] = {}
+    counts: dict[str, dict[Any, Array]] = {"class": {}, "group": {}}
     for _ in range(n_splits):
         old, new = data.split(0.5, rng)
-        result = old.result(calibrator, new)
-        worst = _rates_by_size(result, new.y_true).min()
+        result, y_true, features = old.result(calibrator, new), new.y_true, new.per_row.features
+        measures, covered = measure(result), measure(result).covered(y_true)
+        slab = np.nan if features is None else metrics.worst_slab(result, y_true, features)
         figures.append(
-            [metrics.coverage(result, new.y_true), measure(result).mean_size(new.y_true), worst]
+            [covered.mean(), measures.mean_size(y_true), _rates_by_size(result, y_true).min(), slab]
         )
-        if (classes := (measures := measure(result)).true_classes(new.y_true)) is not None:
-            for label, part in tabulate(measures.covered(new.y_true), classes).items():
-                by_class[label] = np.add(by_class.get(label, 0), part)
-    coverage, size, worst = np.mean(figures, axis=0).tolist()
-    worst_class = min((float(hits / n) for hits, n in by_class.values()), default=np.nan)
-    spread = float(np.std([row[0] for row in figures]))
-    return ScoreSummary(_describe(calibrator.score), coverage, spread, size, worst, worst_class)
+        for kind, labels in ("class", measures.true_classes(y_true)), ("group", new.per_row.groups):
+            for label, part in tabulate(covered, labels).items() if labels else ():
+                counts[kind][label] = np.add(counts[kind].get(label, 0), part)
+    coverage, size, worst, slab = np.mean(figures, axis=0).tolist()
+    worst_class, worst_group = (
+        min((float(hits / n) for hits, n in own.values()), default=np.nan)
+        for own in counts.values()
+    )
+    spread, name = float(np.std([row[0] for row in figures])), _describe(calibrator.score)
+    return ScoreSummary(name, coverage, spread, size, worst, worst_class), worst_group, slab
 
 
 def _rates_by_size(result: Result, y_true: ArrayLike) -> Array:

@@ -152,6 +152,20 @@ CALIBRATORS = {
         lambda: Calibrator(get_score("user_jittered", size=0.2)).fit(PROBS, LABELS),
         predicts(PROBS),
     ),
+    "counts_with_fallback": (
+        lambda: Calibrator("log_difference", bounds=(5, 9), integer=True, fallback="marginal").fit(
+            POINTS, np.clip(Y.round(), 5, 9), groups=GROUPS
+        ),
+        predicts(POINTS, groups=np.array(["day", "dawn"] * 4)),
+    ),
+    "levels_by_class": (
+        lambda: Calibrator("ordinal", 0.3, class_alpha={1: 0.1}).fit(PROBS, LABELS),
+        with_more_rows(PROBS, LABELS),
+    ),
+    "along_features": (
+        lambda: conformal.ConditionalCalibrator("difference").fit(POINTS, Y, features=U[:, 2:4]),
+        predicts(POINTS, features=U[:, 2:4]),
+    ),
     "aci": (lambda: stream("aci"), streams_on),
     "pid": (lambda: stream("pid"), streams_on),
     "cv_plus": (
@@ -207,6 +221,10 @@ OTHERS = {
         ),
         regresses,
     ),
+    "learned": (  # too few rows for trees, whose pickles scikit-learn does not keep readable
+        lambda: ConformalRegressor(Ridge(), nonconformity="learned", cv=0.2).fit(U[:, :1], Y),
+        regresses,
+    ),
     "sets": (
         lambda: Calibrator("lac").fit(FRAME, PETS[LABELS]).predict(FRAME[:40]),
         lambda stored: [stored.to_list(), *is_reported(PETS[LABELS[:40]])(stored)],
@@ -218,6 +236,10 @@ OTHERS = {
             .predict(PAIR[:40], weights=WEIGHTS[:40])
         ),
         is_reported((PAIR + U[:, 5:7])[:40]),
+    ),
+    "distributions": (
+        lambda: Calibrator("difference").fit(POINTS, Y).predict_distribution(POINTS[NEW]),
+        lambda stored: [stored.quantile([0.1, 0.5]), stored.cdf(Y[8:16]), stored.interval(0.2)],
     ),
     "box_result": (
         lambda: conformal.Boxes(BOXES[NEW] + [-1, -1, 1, 1], BOXES[NEW], alpha=0.1),

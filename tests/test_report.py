@@ -156,3 +156,24 @@ def test_one_sided_bounds_get_finite_figures(side):
     assert report.mean_size == (2 + 1 + 0 + 2) / 4
     assert report.interval_score == pytest.approx(mean_pinball_loss(y, bounds, alpha=0.75) / 0.25)
     assert "inf " not in str(report)
+
+
+def test_valid_small_groups_are_not_accused(rng):
+    old, new, accused = np.arange(400) % 20, np.arange(6000) % 20, []
+    for _ in range(60):
+        calibrator = Calibrator("absolute_difference").fit(
+            np.zeros(400), rng.random(400), groups=old
+        )
+        report = evaluate(
+            calibrator.predict(np.zeros(6000), groups=new), rng.random(6000), groups=new
+        )
+        accused.append(report.verdict.startswith("The group"))
+    assert np.mean(accused) <= 0.05
+
+
+def test_a_group_is_judged_by_its_own_worst_output(rng):
+    y, groups = rng.normal(size=(3000, 2)), np.arange(3000) < 30
+    intervals = Calibrator("absolute_difference", joint=False).fit(0 * y, y).predict(0 * y)
+    report = evaluate(intervals, y * [1.2, 1] + np.outer(groups, [0, 50]), groups=groups)
+    assert report.by_group[True] == (0, 30)
+    assert report.verdict.startswith("The group True")

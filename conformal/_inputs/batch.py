@@ -56,6 +56,7 @@ class Batch(NamedTuple):
         lone_row: Whether this is a row of `vmap`, which loses its batch axis again afterwards.
         precision: The float type that `y_pred` came in.
         true_precision: Likewise of a regression's `y_true`.
+        names: Those of the columns of `y_pred`, as they came.
         order: The columns to take, for a frame whose columns have moved.
         checks: For this kind of input.
         rules: The score's own.
@@ -75,6 +76,7 @@ class Batch(NamedTuple):
     lone_row: bool
     precision: str
     true_precision: str
+    names: tuple[Any, ...] | None
     order: list[int] | None
     checks: Checks
     rules: tuple[InputRule, ...]

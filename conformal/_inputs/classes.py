@@ -65,7 +65,8 @@ def refuse_saved_index(y_pred: Numbers) -> None:
     rows = to_numpy(y_pred.values[:1000]).astype(float)
     if not suspects and len(rows) >= _ROWS_FOR_AN_INDEX and np.isfinite(rows).all():
         whole = np.flatnonzero((rows == np.floor(rows)).all(axis=0))
-        if len(whole) == 1 < rows.shape[1] - 1 and len(np.unique(rows[:, whole])) == len(rows):
+        is_lone = len(whole) == 1 and rows.shape[1] > 2
+        if is_lone and len(np.unique(rows[:, whole])) == len(rows):
             suspects = [y_pred.names[whole[0]]]
     if suspects:
         raise ValueError(
@@ -75,19 +76,19 @@ def refuse_saved_index(y_pred: Numbers) -> None:
         )
 
 
-def check_single_column(name: Any, is_series: bool, *known: Names | None) -> None:
+def check_single_column(name: Any, *pairs: Names | None) -> None:
     """A single column is read as the second of two classes, so it must not be named the first."""
-    for first, second in (pair for pair in known if pair and len(pair) == 2):
-        if not mentions(name, first) or mentions(name, second):
-            continue
-        found = f"A single column is read as the second class, but this one is {name!r}, the first."
-        advice = f"Pass the other column, or both. {BY_POSITION}"
-        if spelling(name) == spelling(first) and spelling(name) != 0:
-            raise ValueError(f"{found} {advice}")
-        # "0" is also what a lone column is called by default, and "not_spam" mentions "spam".
-        if isinstance(name, str) or (is_series and first is not False and known[0] is not None):
-            warn(f"{found} {advice}")
-        return
+    for first, second in (pair for pair in pairs if pair and len(pair) == 2):
+        if mentions(name, first) and not mentions(name, second):
+            message = (
+                f"A single column is read as the second class, but this one is {name!r}, the "
+                f"first. Pass the other column, or both. {BY_POSITION}"
+            )
+            # 0 is also what a lone column is called by default, and "not_spam" mentions "spam".
+            if spelling(name) == spelling(first) != 0:
+                raise ValueError(message)
+            warn(message)
+            return
 
 
 def _labels_seen(y_true: ArrayLike) -> Names:

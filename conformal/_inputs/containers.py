@@ -149,7 +149,9 @@ def _from_sequence(items: Any, name: str) -> Array:
         return np.asarray(items)
     # NumPy would drop the masks of rows, and cannot read a tensor that has a gradient.
     if any(map(_needs_converting, types)):
-        items = [as_array(item, name) if _needs_converting(type(item)) else item for item in items]
+        items = [
+            as_array(item, name)[()] if _needs_converting(type(item)) else item for item in items
+        ]
     items = frames.aligned_rows(items)
     if len({0 if isinstance(item, str | bytes) else _length(item) for item in items}) > 1:
         raise ValueError(f"{name} has rows of different lengths. Give each the same.")
@@ -188,7 +190,8 @@ def _numeric(values: Array, name: str) -> Array:
         if name == "y_pred":
             hint = (
                 " If these are hard labels, pass the model's predict_proba output instead,"
-                " and check that y_pred and y_true are not swapped."
+                " and check that y_pred and y_true are not swapped, and that a frame holds no"
+                " column of labels."
             )
         raise TypeError(f"{name} must hold numbers, but holds {odd!r}.{hint}")
     raise TypeError(f"{name} has dtype {values.dtype}. Convert it to real numbers.")
@@ -196,7 +199,7 @@ def _numeric(values: Array, name: str) -> Array:
 
 def _join_columns(columns: list[Numbers], name: str, names: Names | None) -> Numbers:
     if len(columns) == 1 and columns[0].values.ndim == 2:  # one column that holds whole rows
-        return replace(columns[0], names=None)
+        return columns[0]
     parts = [squeeze_column(column.values) for column in columns]
     if not parts or any(part.ndim > 1 or part.shape != parts[0].shape for part in parts):
         shapes = " and ".join(str(part.shape) for part in parts) or "none"

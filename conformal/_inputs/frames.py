@@ -1,5 +1,6 @@
 """Finds the names of columns in whatever carries them. Data frames are read through narwhals."""
 
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +27,12 @@ def names_of(value: ArrayLike) -> Names | None:
         return tuple(value.dtype.names or ()) or None
     if isinstance(value, Columns):
         return value.names
-    if is_series(value):
+    if is_series(value) and not _is_nested(value):
         return (tuple(next(iter(value)).index) if _holds_rows(value) else _own_name(value)) or None
     if isinstance(value, list | tuple):
-        return tuple(value[0].index) if _holds_rows(value) else None
+        if value and isinstance(value[0], np.void):
+            return names_of(np.array(value[:1]))
+        return tuple(value[0].index) if _holds_rows(value) else _fields(value)
     if hasattr(type(value), "indexes") and value.ndim == 2:  # xarray
         index = value.indexes.get(value.dims[1])
         return None if index is None else tuple(index.tolist())
@@ -41,6 +44,8 @@ def columns_of(value: ArrayLike) -> Columns | None:
     """Take a frame or a structured array apart. Anything else gives None."""
     if isinstance(value, Columns):
         return value
+    if isinstance(value, list) and value and isinstance(value[0], np.void):
+        value = np.array(value)
     if isinstance(value, np.ndarray):
         names = value.dtype.names
         return Columns(names, [value[name] for name in names]) if names else None
@@ -99,12 +104,28 @@ def _holds_rows(items: Any) -> bool:
     return hasattr(first, "iloc") and is_series(first)
 
 
+def _fields(rows: Any) -> Names | None:
+    """Return the names of named tuples. pandas makes up ones that start with an underscore."""
+    names = getattr(rows[0], "_fields", None) if rows else None
+    return None if names is None or all(name[0] == "_" for name in names) else tuple(names)
+
+
+def _is_nested(series: Any) -> bool:
+    """Whether a series holds several columns, as a polars struct or a pandas MultiIndex does."""
+    return getattr(series, "nlevels", 1) > 1 or type(series.dtype).__name__ == "Struct"
+
+
 def _own_name(series: Any) -> Names:
-    return () if series.name is None or series.name == "" else (series.name,)
+    name = series.name
+    if name is None or name == "":
+        return ()
+    return (name if isinstance(name, Real) else str(name),)  # so that any name can be saved
 
 
 def _as_frame(value: Any) -> Any:
     """Return a narwhals frame, or None if the value is no frame in memory."""
+    if is_series(value) and _is_nested(value):
+        value = value.struct.unnest() if hasattr(value, "struct") else value.to_frame(index=False)
     if not hasattr(type(value), "columns"):
         return None
     import narwhals as nw

@@ -11,16 +11,11 @@ from conformal._backends import backend_of, is_traced
 from conformal._errors import describe_rows, preview
 from conformal._inputs.containers import as_array, as_column, is_missing
 from conformal._inputs.frames import columns_of, names_of
-from conformal._inputs.names import (
-    Names,
-    are_default,
-    column_order,
-    find_names,
-    spelling,
-)
+from conformal._inputs.names import Names, are_default, column_order, find_names, spelling
 from conformal._typing import Array, ArrayLike
 
 _LONG_LABEL = 256
+_FINER_UNITS = ("ns", "ps", "fs", "as")
 _FEW_LABELS = 1024
 
 
@@ -284,5 +279,9 @@ def _plain(item: Any) -> Any:
     if isinstance(item, np.datetime64 | np.timedelta64):
         # Python's times end at microseconds, so a finer one stays as it is.
         coarse = item.astype(f"{item.dtype.kind}8[us]")
-        return coarse.item() if coarse == item else item
+        return (
+            item
+            if np.datetime_data(item.dtype)[0] in _FINER_UNITS and coarse != item
+            else coarse.item()
+        )
     return item.item() if isinstance(item, np.generic) else item

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from conformal._arrays import to_numpy
+from conformal._arrays import as_columns, to_numpy
 from conformal._backends import is_traced
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_column, as_numbers
@@ -41,12 +41,35 @@ def read_ids(ids: ArrayLike, n_rows: int) -> Array:
     return hash_ids(read_labels(ids, "ids", n_rows))
 
 
+def read_features(features: ArrayLike, n_rows: int) -> Array:
+    if is_traced(features):
+        raise TypeError("features cannot be traced. Call this outside jit, vmap and grad.")
+    try:
+        values = to_numpy(as_numbers(features, "features").values).astype(float)
+    except TypeError as error:
+        raise TypeError(f"{error} Give each category a column of zeros and ones.") from None
+    if values.ndim not in (1, 2) or len(values) != n_rows:
+        raise ValueError(
+            f"features has shape {values.shape}. Pass a row for each of {n_rows} rows."
+        )
+    enforce([NOT_FINITE], values, "features")
+    return as_columns(values)
+
+
+def require_as_many_features(now: int, at_fit: int) -> None:
+    if now != at_fit:
+        raise ValueError(
+            f"features has {now} columns, but fit saw {at_fit}. Pass the same columns."
+        )
+
+
 class PerRow(NamedTuple):
     """Each argument, annotated with its reader, or None if it was not given."""
 
     groups: Annotated[Coded | None, read_groups] = None
     weights: Annotated[Array | None, read_weights] = None
     ids: Annotated[Array | None, read_ids] = None
+    features: Annotated[Array | None, read_features] = None
 
     @classmethod
     def read(
@@ -55,7 +78,11 @@ class PerRow(NamedTuple):
         """Read the arguments, with their columns in the order of the names that `fit` saw."""
         read = {}
         for name, value in given.items():
-            if name in at_fit and (order := column_order(name, names_of(value), at_fit[name])):
+            if name in at_fit and (
+                order := column_order(
+                    name, names_of(value), at_fit[name], strict=name == "features"
+                )
+            ):
                 table = columns_of(value) or Columns(at_fit[name], list(as_array(value, name).T))
                 value = table.in_order(order)
             read[name] = cls.__annotations__[name].__metadata__[0](value, n_rows)

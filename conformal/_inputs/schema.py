@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from conformal._arrays import squeeze_column
-from conformal._errors import preview
+from conformal._errors import preview, warn
 from conformal._inputs.classes import (
     check_single_column,
     classes_from_names,
@@ -13,7 +13,7 @@ from conformal._inputs.classes import (
 )
 from conformal._inputs.containers import Numbers, as_numbers
 from conformal._inputs.labels import Labels
-from conformal._inputs.names import Names, are_default, column_order, match_names
+from conformal._inputs.names import Names, OutputNames, are_default, column_order, words
 from conformal._inputs.per_row import require_as_at_fit
 from conformal._kernels.rounding import coarsest
 from conformal._typing import Array, ArrayLike
@@ -73,10 +73,9 @@ class Schema:
         mine, theirs = ({"y_pred": each.names, **dict(each.other_names)} for each in (self, other))
         for argument in mine.keys() & theirs.keys():
             first, second = mine[argument], theirs[argument]
-            if first != second and first and second and len(first) > 1:
-                same = match_names(first, second) == list(range(len(first)))
-                if not (same or are_default(first) or are_default(second)):
-                    _require_same(f"the names of {argument}", first, second)
+            are_alike = first and second and len(first) == len(second) > 1
+            if are_alike and column_order(argument, second, first):
+                _require_same(f"the names of {argument}", first, second)
         return replace(
             self,
             names=self.names or other.names,
@@ -112,18 +111,13 @@ class Schema:
     def names_of(self, argument: str) -> Names | None:
         return dict(self.other_names).get(argument)
 
-    def order_of(self, y_pred: Numbers) -> list[int] | None:
+    def order_of(self, y_pred: Numbers, column_labels: Names | None) -> list[int] | None:
         """Return where the fitted columns stand in `y_pred`, or None to read it by position."""
-        names = y_pred.names
-        labels = self.classes.items if self.classes and not self.by_prototype else None
-        if names and len(names) == 1 and self.classes:
-            is_series = y_pred.values.ndim == 1
-            if self.row_shape or names != self.names or not self.precisions:
-                check_single_column(
-                    names[0], is_series, self.names if self.row_shape else None, labels
-                )
-            if self.row_shape:
-                return None
+        names, labels = y_pred.names, column_labels or (self.classes and self.classes.items)
+        # By default 0 names a lone column, unless it was one of two at fit.
+        is_telling = names != (0,) or (self.names == (0, 1) and y_pred.values.ndim == 1)
+        if names and len(names) == 1 and self.classes and is_telling:
+            check_single_column(names[0], self.names, labels or None)
         at_fit = self.names if len(self.names or ()) == len(names or ()) else None
         return column_order("y_pred", names, at_fit, labels or self.names_of("y_true"))
 
@@ -144,14 +138,14 @@ class Schema:
                 "The columns of y_pred have moved since fit, and y_true has no names to follow "
                 f"them by. Name its columns, or pass both in the order {preview(self.names or ())}."
             )
-        return targets.in_order(column_order("y_true", targets.names, *self.output_names))
+        return targets.in_order(column_order("y_true", targets.names, *self.output_names()[:2]))
 
-    @property
-    def output_names(self) -> tuple[Names | None, Names | None]:
+    def output_names(self, moved: bool = False) -> OutputNames:
         """What `y_true` and `y_pred` called a regression's several outputs."""
         if not self.target_shape:
-            return None, None
-        return self.names_of("y_true"), self.names if self.row_shape == self.target_shape else None
+            return None, None, False
+        predicted = self.names if self.row_shape == self.target_shape else None
+        return self.names_of("y_true"), predicted, moved
 
 
 def classification_schema(
@@ -177,8 +171,8 @@ def classification_schema(
             f"y_pred has shape {y_pred.values.shape}, but classes names {len(classes)} columns. "
             "Pass one column for each class, not hard labels."
         )
-    if names and are_named and column_labels is None:
-        order = column_order("y_pred", names, None, classes.items)
+    if names and are_named:
+        order = column_order("y_pred", names, None, column_labels or classes.items)
         names = tuple(names[position] for position in order) if order else names
     return Schema(values.shape[1:], (), names, (), classes, by_prototype=column_labels is not None)
 
@@ -193,6 +187,9 @@ def regression_schema(y_pred: Numbers, y_true: ArrayLike, kind: InputKind) -> Sc
         hint = " Are y_pred and y_true swapped?" * swapped
         raise ValueError(f"y_pred has shape {values.shape}, but this score needs {form}.{hint}")
     target_shape = {"pair": (), "raw": targets.shape[1:2]}.get(kind, row_shape)
+    for name, numbers in ("y_pred", y_pred), ("y_true", truth):
+        if kind == "box" and any({"w", "width"} & set(words(each)) for each in numbers.names or ()):
+            warn(f"{name} has a width among its columns. Pass the corners (x1, y1, x2, y2).")
     schema = Schema(row_shape, target_shape, y_pred.names)
     if not (target_shape and truth.names):
         return schema

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conformal._arrays import sample_rows, to_numpy
+from conformal._backends import is_traced
 from conformal._errors import warn
 from conformal._inputs.batch import Batch
 from conformal._inputs.checks import InputRule, describe_fault, flag_rows
@@ -41,11 +42,11 @@ class SoftRules(NamedTuple):
                 raise ValueError(describe_fault(rule, rule.argument, flags))
 
 
-def warn_if_probabilities(batch: Batch) -> None:
+def warn_if_probabilities(logits: Array) -> None:
     """Logits hardly ever lie between 0 and 1 and sum to one."""
-    if batch.traced or not batch.n_rows or not 0 <= batch.values[(0,) * batch.values.ndim] <= 1:
+    if is_traced(logits) or not len(logits) or not 0 <= logits[(0,) * logits.ndim] <= 1:
         return
-    rows = to_numpy(batch.values[sample_rows(batch.n_rows)]).astype(float)
+    rows = to_numpy(logits[sample_rows(len(logits))]).astype(float)
     if rows.ndim == 1:
         fits, how = len(rows) >= 2 * _ENOUGH_ROWS, "lies between 0 and 1"
     else:

@@ -16,7 +16,7 @@ from conformal._format import release_0_1
 from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.containers import as_array
 from conformal._inputs.labels import Coded, Labels
-from conformal._inputs.names import Names
+from conformal._inputs.names import OutputNames
 from conformal._options import read_level
 from conformal._typing import Array, ArrayLike
 
@@ -51,7 +51,7 @@ class Basis(NamedTuple):
     promised: bool = True
     joint: bool = True
     classes: Labels | None = None
-    output_names: tuple[Names | None, Names | None] = (None, None)
+    output_names: OutputNames = (None, None, False)
     class_levels: tuple[float, ...] | None = None
     receipt: dict[str, Any] | None = None
 
@@ -197,7 +197,9 @@ class Measures(ABC, Generic[R]):
         """Return a size to compare results by."""
         return float(self.sizes().mean())
 
-    def calibration_size(self, y_true: ArrayLike, alpha: float) -> float | None:
+    def calibration_size(
+        self, y_true: ArrayLike, alpha: float, part: Any = slice(None)
+    ) -> float | None:
         """Return the number of rows behind one threshold whose coverage would vary as this does."""
         sizes, n = self.basis.cell_sizes, self.basis.n_calibration
         if sizes is None:
@@ -207,11 +209,11 @@ class Measures(ABC, Generic[R]):
         rows = np.zeros(len(self.result), int) if self.groups is None else to_numpy(self.groups)
         classes = self.true_classes(y_true) if sizes.shape[1] > 1 else None
         keys = rows * sizes.shape[1] + (0 if classes is None else classes.codes)
-        cells, counts = np.unique(keys, return_counts=True)
+        cells, counts = np.unique(keys[part], return_counts=True)
         # Each threshold errs by itself, with a variance in proportion to 1 / (n + 2). One with too
         # few rows is infinite, and errs no more than one with just enough.
         behind = np.maximum(np.ravel(sizes[np.divmod(cells, sizes.shape[1])]), 1 / alpha - 1)
-        return float(1 / ((counts / len(rows)) ** 2 / (behind + 2)).sum() - 2)
+        return float(1 / ((counts / counts.sum()) ** 2 / (behind + 2)).sum() - 2)
 
     def is_everything(self) -> Array:
         """Return whether each row excludes nothing."""

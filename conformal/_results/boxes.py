@@ -44,7 +44,10 @@ class Boxes(Result):
         if outer.shape[1:] != (4,):
             raise ValueError(f"Boxes must have shape (n, 4), not {outer.shape}.")
         fill(
-            self, Basis(alpha, n_calibration, output_names=(None, names)), outer=outer, inner=inner
+            self,
+            Basis(alpha, n_calibration, output_names=(None, names, False)),
+            outer=outer,
+            inner=inner,
         )
 
     def contains(self, y: ArrayLike) -> BoolArray:

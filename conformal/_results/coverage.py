@@ -6,9 +6,7 @@ import numpy as np
 
 from conformal._inputs.checks import NOT_BINARY, NOT_FINITE, enforce
 from conformal._inputs.containers import as_numbers
-from conformal._inputs.labels import (
-    Coded,
-)
+from conformal._inputs.labels import Coded
 from conformal._options import read_level
 from conformal._results.base import Result
 from conformal._typing import Array, ArrayLike

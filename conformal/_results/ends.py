@@ -1,25 +1,29 @@
 """Reads the ends of intervals and boxes, and the true values that they are compared with."""
 
 from conformal._backends import backend_of
+from conformal._errors import preview, warn
 from conformal._inputs.checks import require_finite
 from conformal._inputs.containers import as_delivered, as_numbers
 from conformal._inputs.frames import names_of
-from conformal._inputs.names import Names, column_order
+from conformal._inputs.names import Names, OutputNames, are_default, column_order
 from conformal._kernels.rounding import round_to
 from conformal._typing import Array, ArrayLike
 
 
-def comparable(
-    y: ArrayLike, names: tuple[Names | None, Names | None], *ends: Array
-) -> tuple[Array, ...]:
+def comparable(y: ArrayLike, names: OutputNames, *ends: Array) -> tuple[Array, ...]:
     """Return true values in the shape of the ends, and the ends in the precision of the values."""
     numbers = as_numbers(y, "y")
     values, shape = numbers.values, ends[0].shape
     if values.shape not in (shape, (*shape, 1)):
         raise ValueError(f"y has shape {values.shape}, but the result has shape {shape}.")
     values = values.reshape(shape)
-    if len(shape) == 2 and (order := column_order("y", numbers.names, *names)):
+    if len(shape) == 2 and (order := column_order("y", numbers.names, *names[:2])):
         values = values[:, order]
+    if names[2] and (numbers.names is None or are_default(numbers.names)):
+        warn(
+            "The columns of y_pred had moved since fit, and y has no names to follow them by. It "
+            f"was read in the order of fit and of the result: {preview(names[1] or ())}."
+        )
     require_finite(values.reshape(shape or 1), "y")
     if numbers.precision != "float64":
         # A value that lay on an end before it was rounded still does.

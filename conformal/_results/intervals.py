@@ -41,7 +41,10 @@ class Intervals(Result):
     ) -> None:
         lower, upper, names = read_ends(lower, upper)
         fill(
-            self, Basis(alpha, n_calibration, output_names=(None, names)), lower=lower, upper=upper
+            self,
+            Basis(alpha, n_calibration, output_names=(None, names, False)),
+            lower=lower,
+            upper=upper,
         )
 
     @property

@@ -50,7 +50,7 @@ class PredictionSets(Result):
             raise ValueError(
                 f"mask must be booleans, one column a class, but is {mask.dtype} {mask.shape}."
             )
-        if classes is not None and (order := column_order("mask", names, None, labels.items)):
+        if order := column_order("mask", names, None, labels.items):
             mask = mask[:, order]
         is_valid = namespace(mask).ones(mask.shape[0], bool)
         fill(self, Basis(alpha, n_calibration, classes=labels), mask=mask, is_valid=is_valid)

@@ -29,6 +29,9 @@ class SortedScores:
         places = self._starts + np.clip(ranks - 1, 0, self.sizes)
         return np.where(ranks < 1, -np.inf, self._scores[places])
 
+    def of_cell(self, cell: int) -> Array:
+        return self._scores[self._starts[cell] : self._ends[cell]]
+
     def n_as_strange(self, scores: Array, cells: Array, widen: Widen) -> Array:
         return self._ends[cells] - self._places(scores, cells, widen)
 
@@ -74,6 +77,9 @@ class TwoRuns(SortedScores):
         many, few = self._many, self._few
         n_of_few = first_true(lambda n: few.of_rank(n + 1) >= many.of_rank(ranks - n), 0, few.sizes)
         return np.maximum(many.of_rank(ranks - n_of_few), few.of_rank(n_of_few))
+
+    def of_cell(self, cell: int) -> Array:
+        return np.sort(np.r_[self._many.of_cell(cell), self._few.of_cell(cell)], kind="stable")
 
     def n_as_strange(self, scores: Array, cells: Array, widen: Widen) -> Array:
         return sum(run.n_as_strange(scores, cells, widen) for run in (self._many, self._few))

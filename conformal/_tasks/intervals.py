@@ -116,7 +116,9 @@ class IntervalTask(Task[IntervalHooks]):
         if batch.traced:
             valid = batch.valid_rows()
             ends = [where_rows(valid, end, np.nan) for end in ends]
-        basis = basis._replace(joint=self.options.joint, output_names=self.schema.output_names)
+        basis = basis._replace(
+            joint=self.options.joint, output_names=self.schema.output_names(batch.order is not None)
+        )
         if self.score.input == "box":
             outer, inner = _swap_bottom_right(*ends)
             return deliver(Boxes, batch, basis, outer=outer, inner=inner)
@@ -148,7 +150,7 @@ class IntervalTask(Task[IntervalHooks]):
             require_result(issued, Intervals, n_rows)
             ends = issued.lower, issued.upper
         y, lower, upper = (
-            as_columns(to_numpy(a)) for a in comparable(y_true, self.schema.output_names, *ends)
+            as_columns(to_numpy(a)) for a in comparable(y_true, self.schema.output_names(), *ends)
         )
         missed = {-1: ~(lower <= y), +1: ~(y <= upper)}
         return np.hstack([missed[tail] for tail in self.tails] or [missed[-1] | missed[+1]])

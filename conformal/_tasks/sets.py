@@ -8,6 +8,7 @@ import numpy as np
 
 from conformal._arrays import namespace, pick, read_only, sample_rows, to_numpy
 from conformal._backends import backend_of
+from conformal._errors import warn
 from conformal._inputs import checks
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
@@ -74,6 +75,12 @@ class SetTask(Task[SetHooks]):
         """Return the result. A row with a NaN score is refused, or under a trace marked."""
         if not self.score.score_tags.verified:
             refuse_nan(self.score, is_nan)
+        if (
+            batch.precision == "float16"
+            and batch.checks is checks.PROBABILITIES
+            and not batch.traced
+        ):
+            _warn_if_filled_by_underflow(batch, mask)
         mask, valid = batch.deliver(mask), batch.deliver(~is_nan)
         if batch.traced:
             valid &= batch.valid_rows()
@@ -170,6 +177,10 @@ class SetTask(Task[SetHooks]):
     def _sizes(self, block: Block, threshold: Array) -> Array:
         return np.maximum(self._sets(block, threshold)[0].sum(axis=1), 1)
 
+    @property
+    def _column_labels(self) -> tuple[Any, ...] | None:
+        return self.score.labels_of_columns()
+
     def _read_truth(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
         return Numbers(read_true_labels(y_true, self.classes, y_pred.shape[0]), "float64")
 
@@ -214,3 +225,14 @@ class SetTask(Task[SetHooks]):
     def _largest_scores(self, block: Block) -> Array:
         sizes = np.abs(self.score_all(block))
         return sizes.max(axis=1, initial=0, where=np.isfinite(sizes))
+
+
+def _warn_if_filled_by_underflow(batch: Batch, mask: Array) -> None:
+    rows = sample_rows(batch.n_rows, 64)
+    kept, zeros = to_numpy(mask[rows]), to_numpy(batch.ordered(batch.values[rows])) == 0
+    if (kept & zeros).sum() > kept.sum() / 3:
+        warn(
+            f"{(kept & zeros).sum() / kept.sum():.0%} of the labels in these sets have a "
+            "probability of zero. float16 rounds small ones to that, and they then tie. Pass "
+            "logits, or take the softmax in float32."
+        )

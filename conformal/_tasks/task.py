@@ -16,7 +16,13 @@ from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.checks import INVERTED_BOX, Checks, InputRule
 from conformal._inputs.containers import Numbers, as_array, as_numbers
-from conformal._inputs.per_row import NOTHING_PER_ROW, PerRow, require_as_at_fit
+from conformal._inputs.per_row import (
+    NOTHING_PER_ROW,
+    PerRow,
+    names_by_argument,
+    require_as_at_fit,
+    without_none,
+)
 from conformal._inputs.schema import Schema
 from conformal._inputs.suspects import SoftRules, warn_if_probabilities
 from conformal._kernels.rounding import EPSILON, allowance, coarsest, precision_of
@@ -139,6 +145,8 @@ class Task(ABC, Generic[S]):
     ) -> Batch:
         """Read new rows. They are traced if any argument is, or the array that they go `beside`."""
         batch, schema = self._read(y_pred, y_true, per_row, beside), self.schema
+        if batch.softmax and batch.softmax.logits:
+            warn_if_probabilities(batch.values)
         if schema.repeats:
             self._warn_if_noise_moves(batch)
         rounding, round_to = allowance(
@@ -170,11 +178,18 @@ class Task(ABC, Generic[S]):
         return {alpha: results[alphas.index(alpha)] for alpha in levels}
 
     def calibrate(
-        self, y_pred: ArrayLike, y_true: ArrayLike, *, probe: bool | None = None, **per_row: Any
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike,
+        *,
+        probe: bool | None = None,
+        are_typical: bool = True,
+        **per_row: Any,
     ) -> tuple[Self, CalibrationData]:
         """Score calibration rows. Return them, with a task that remembers what they were like.
 
-        `probe` tries the score on some of them; by default, unless it is verified.
+        `probe` tries the score on some of them; by default, unless it is verified. Rows
+        that were chosen by their labels are not typical, and say nothing of the model's outputs.
         """
         probe = not self.score.score_tags.verified if probe is None else probe
         if y_true is None:
@@ -184,11 +199,17 @@ class Task(ABC, Generic[S]):
             raise TypeError(
                 "fit cannot be traced. Inside jit, use a score object and conformal_quantile."
             )
+        if are_typical and batch.softmax and batch.softmax.logits:
+            warn_if_probabilities(batch.values)
         scores, jitter = np.asarray(to_numpy(self.score_truth(batch)), float), None
         if probe and batch.n_rows:
             jitter = self._probe(batch.on_host("fit"), scores)
         seen = replace(
             self._observe(batch),
+            names=self.schema.names or _in_fitted_order(batch, self.schema),
+            other_names=tuple(
+                (names_by_argument(without_none(per_row)) | dict(self.schema.other_names)).items()
+            ),
             precisions=frozenset([batch.precision] if batch.n_rows else []),
             backend_precision=batch.origin.precision,
             jitter=jitter,
@@ -288,9 +309,9 @@ class Task(ABC, Generic[S]):
             per_row = {name: as_array(value, name)[None] for name, value in per_row.items()}
         values = schema.conform(values)
         checks, softmax = self._preparation(values)
-        order = None if numbers.names is None else schema.order_of(numbers)
+        order = None if numbers.names is None else schema.order_of(numbers, self._column_labels)
         truth = None if y_true is None else self._read_truth(y_true, values, order is not None)
-        batch = Batch(
+        return Batch(
             values,
             PerRow.read(per_row, values.shape[0], dict(schema.other_names))
             if per_row
@@ -302,15 +323,13 @@ class Task(ABC, Generic[S]):
             lone_row,
             numbers.precision,
             truth.precision if truth else "float64",
+            numbers.names,
             order,
             checks,
             self._hard_rules,
             softmax,
             self.options.seed if self.score.randomized else None,
         )
-        if softmax and softmax.logits:
-            warn_if_probabilities(batch)
-        return batch
 
     def _is_lone_row(self, values: Array) -> bool:
         """Whether traced values are one row of a map, and not a batch."""
@@ -325,6 +344,10 @@ class Task(ABC, Generic[S]):
                 "If so, pass shape (2, 1); if it is one row of two classes, pass shape (1, 2)."
             )
         return mapped and had_two_columns
+
+    @property
+    def _column_labels(self) -> tuple[Any, ...] | None:
+        return None
 
     def _observe(self, batch: Batch) -> Schema:
         """Return the schema of this batch alone."""
@@ -401,6 +424,13 @@ def refuse_nan(score: ScoreHooks, is_nan: Array) -> None:
             f"The score {score!r} is NaN in {describe_rows(is_nan)}. Make it return a number "
             "for every label, or inf for an impossible one."
         )
+
+
+def _in_fitted_order(batch: Batch, schema: Schema) -> tuple[Any, ...] | None:
+    """Names that first come with later rows hold from then on."""
+    if batch.names is None or batch.values.shape[1:] != schema.row_shape:
+        return None
+    return tuple(batch.names[at] for at in batch.order) if batch.order else batch.names
 
 
 def _has_repeats(scores: Array) -> bool:

@@ -1,5 +1,6 @@
 """Calibrators: each turns the scores of labelled rows into thresholds."""
 
+from conformal.calibrators._conditional import ConditionalCalibrator
 from conformal.calibrators._cqr import CQRCalibrator
 from conformal.calibrators._cross import CrossCalibrator
 from conformal.calibrators._online import OnlineCalibrator
@@ -10,6 +11,7 @@ from conformal.calibrators._split import Calibrator
 __all__ = [
     "CQRCalibrator",
     "Calibrator",
+    "ConditionalCalibrator",
     "CrossCalibrator",
     "OnlineCalibrator",
     "Rejector",

@@ -6,14 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
-from conformal._errors import NotFittedError, warn
+from conformal._errors import NotFittedError
 from conformal._format import archive, release_0_1
 from conformal._format.header import Header, Saved, ScoringRecord, plain, require_known_version
 from conformal._format.migrations import upgrade
-from conformal._options import Options, changed_options
+from conformal._options import Options, changed_options, warn_if_confidence_level
 from conformal._typing import Array, FilePath
-
-_SUSPICIOUS_ALPHA = 0.8
 
 
 class State(Protocol):
@@ -105,11 +103,7 @@ class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
         self, options: OwnOptions, spec: Any = None, state: OwnState | None = None
     ) -> None:
         self._core = Core(options, spec, state)
-        if (alpha := getattr(options, "alpha", 0)) >= _SUSPICIOUS_ALPHA:
-            warn(
-                f"alpha={alpha:g} is the share of rows that may be missed, not the confidence "
-                f"level. For {100 * alpha:.4g}% coverage, pass alpha={1 - alpha:.3g}."
-            )
+        warn_if_confidence_level(getattr(options, "alpha", 0))
 
     @property
     def _options(self) -> OwnOptions:

@@ -15,6 +15,7 @@ from conformal._inputs import checks
 from conformal._inputs.containers import Numbers, as_numbers
 from conformal._inputs.names import column_order
 from conformal._inputs.per_row import PerRow
+from conformal._inputs.suspects import warn_if_probabilities
 from conformal._results.base import Basis
 from conformal._results.sets import PredictionSets
 from conformal._stats.ranks import Target
@@ -184,7 +185,11 @@ class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
         is_true = is_true != 0
         positives = replace(numbers, values=values[is_true], names=None)
         state = state or RiskState(self._spec.learn(positives, None), self._options, (), 0, None)
-        task, data = state.task.calibrate(positives, np.ones(len(positives.values), int))
+        task, data = state.task.calibrate(
+            positives, np.ones(len(positives.values), int), are_typical=False
+        )
+        if self._spec.options.logits:
+            warn_if_probabilities(values.reshape(-1))
         counts = as_columns(is_true).sum(axis=1)
         parts = piled(
             state.parts, _entries(data.scores, (1 / np.maximum(counts, 1)).repeat(counts))

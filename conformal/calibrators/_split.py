@@ -13,6 +13,7 @@ from conformal._results.sets import PredictionSets
 from conformal._tasks.spec import ScoreSpec, converted_once
 from conformal._typing import ArrayLike, FloatArray
 from conformal.calibrators._base import require_fitted, with_state
+from conformal.calibrators._distributions import Distributions, distributions_of
 from conformal.calibrators._guarantee import Guarantee
 from conformal.calibrators._reject import Rejector, rejector_from_sets
 from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
@@ -118,7 +119,7 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         guarantee = Guarantee(
             alpha=alpha,
             class_conditional=class_conditional or class_alpha is not None,
-            class_alpha=class_alpha,
+            class_alpha=cast(Any, class_alpha),
             fallback=fallback,
             delta=delta,
         )
@@ -300,6 +301,25 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         thresholds = state.own_thresholds if alpha is None else state.thresholds(alpha)
         result = state.task.answer(y_pred, thresholds, groups=groups, weights=weights, ids=ids)
         return cast(ResultType, result)
+
+    def predict_distribution(
+        self, y_pred: ArrayLike, *, groups: ArrayLike | None = None, ids: ArrayLike | None = None
+    ) -> Distributions:
+        """Predict a whole distribution for each row. It needs a signed score, such as "difference".
+
+        Args:
+            y_pred: As for `predict`.
+            groups: As for `predict`. Each row then goes by its own group's scores.
+            ids: As for `predict`.
+
+        Returns:
+            The distributions. A later refit does not change them.
+        """
+        state = self._fitted()
+        if "weights" in state.task.schema.per_row or self._options.fallback:
+            name = "fallback" if self._options.fallback else "weights"
+            raise ValueError(f"predict_distribution does not support {name}. Use predict.")
+        return distributions_of(with_state(self, state), y_pred, groups=groups, ids=ids)
 
     def p_values(
         self,

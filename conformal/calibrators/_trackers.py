@@ -48,10 +48,12 @@ class Rule(ABC):
         return Tracker(Window(self.window))
 
     def note_lag(self, tracker: Tracker, lag: float) -> Tracker:
-        """A longer lag counts at once, and a shorter one by degrees."""
+        """A longer lag counts within a few updates, so that one straggler barely does."""
         if not (self.slows_down and (lag or tracker.lag)):
             return tracker
-        return tracker._replace(lag=max(lag, tracker.lag - _FORGETTING * (tracker.lag - lag)))
+        if lag > tracker.lag:
+            return tracker._replace(lag=min(lag, 2 * tracker.lag + 1))
+        return tracker._replace(lag=tracker.lag - _FORGETTING * (tracker.lag - lag))
 
     def excess(self, tracker: Tracker) -> Fraction:
         """How many more results have missed than alpha allows."""

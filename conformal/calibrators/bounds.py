@@ -9,6 +9,7 @@ from conformal._arrays import read_only
 from conformal._errors import names_misspelt_keywords, warn
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_numbers
+from conformal._options import warn_if_confidence_level
 from conformal._stats.multiple_tests import holm
 from conformal._stats.risk import SLACK, RiskBound
 from conformal._typing import ArrayLike, BoolArray, FloatArray
@@ -64,6 +65,7 @@ def control_risk(
     0.1
     """
     bound = RiskBound(alpha=alpha, method=method, delta=delta)
+    warn_if_confidence_level(bound.alpha)
     table = np.asarray(as_numbers(losses, "losses").values, float)
     if table.ndim != 2 or not table.size:
         raise ValueError(f"losses has shape {table.shape}. Pass (n, settings), with n > 0.")

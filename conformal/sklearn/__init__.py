@@ -7,8 +7,9 @@ with needs_extra("sklearn"):
     import sklearn  # noqa: F401
 
 from conformal.sklearn._classifier import ConformalClassifier
+from conformal.sklearn._learned import LearnedCalibrator
 from conformal.sklearn._regressor import ConformalRegressor
 
-__all__ = ["ConformalClassifier", "ConformalRegressor"]
+__all__ = ["ConformalClassifier", "ConformalRegressor", "LearnedCalibrator"]
 
 publish(globals())

@@ -1,6 +1,5 @@
 """Splits the rows, fits the models, and hands their outputs to a calibrator."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,25 +9,25 @@ from functools import partial
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.exceptions import UnsetMetadataPassedError
-from sklearn.utils import get_tags, indexable
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from conformal._errors import warn
 from conformal._format import release_0_1
 from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.containers import Numbers, as_numbers
+from conformal._inputs.frames import names_of
+from conformal._inputs.names import column_order
 from conformal._kernels.rounding import precision_of
 from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator, CrossCalibrator
 from conformal.scores import Score
 from conformal.scores._registry import is_built_in, resolve_score
-from conformal.sklearn._estimators import is_unchanged, own_copy, take_witness
+from conformal.sklearn._estimators import calls_out, is_frozen, is_unchanged, own_copy, take_witness
+from conformal.sklearn._routing import check_nothing_to_route, route
 from conformal.sklearn._splits import Split, make_splits, take, take_params
 
 # All that one split fits: estimators by their role, and notes on them. It is a plain dict, so that
@@ -37,6 +36,8 @@ Model: TypeAlias = dict[str, Any]
 # The estimators by the names of their arguments, and likewise the arguments for each one's fit.
 Estimators: TypeAlias = dict[str, Any]
 FitParams: TypeAlias = dict[str, dict[str, Any]]
+# Gives the targets of some rows, as the calibrator takes them.
+Truth: TypeAlias = Callable[[Any], ArrayLike]
 
 _QUIET_SECONDS = 10
 
@@ -72,6 +73,10 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         """Learn what `_outputs` needs from the fitted models. Return options for the calibrator."""
         return {}
 
+    def _features(self, X: Any, rows: Array | None = None) -> dict[str, Any]:
+        """Return what the calibrator needs of some rows, besides the model's outputs."""
+        return {}
+
     def get_metadata_routing(self) -> MetadataRouter:
         """Say where the arguments of `fit` go, when scikit-learn routes metadata.
 
@@ -89,12 +94,20 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
     def _fit(self, X: Any, y: Array, names: Any, **arguments: Any) -> Self:
         """Fit and calibrate, or else leave this wrapper as it was."""
+        if {"alpha", "score"} & (self.calibrator_params or {}).keys():
+            raise ValueError("Set alpha and nonconformity themselves, not in calibrator_params.")
+
+        def truth(rows: Any) -> ArrayLike:
+            return y[rows] if names is None else Numbers(y[rows], precision_of(y), names)
+
         before = dict(vars(self))
+        calibrate = self._calibrate_prefit if self._is_prefit else self._fit_and_calibrate
         try:
-            self._models, self.calibrator_ = self._calibrate(X, y, names, **arguments)
+            self._models, self.calibrator_ = calibrate(X, y, truth, **arguments)
         except BaseException:
             self.__dict__ = before
             raise
+        self._models[0]["features"] = _columns(X)
         self.estimators_ = [model["point"] for model in self._models]
         for name in "n_features_in_", "feature_names_in_":
             self.__dict__.pop(name, None)
@@ -105,51 +118,38 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             self.n_features_in_ = len(y)
         return self
 
-    def _calibrate(
-        self,
-        X: Any,
-        y: Array,
-        names: Any,
-        groups: ArrayLike | None,
-        coverage_groups: ArrayLike | None,
-        **fit_params: Any,
+    def _calibrate_prefit(
+        self, X: Any, y: Array, truth: Truth, groups: Any, coverage_groups: Any, **fit_params: Any
     ) -> tuple[list[Model], Calibrator | CrossCalibrator]:
-        own_options = self.calibrator_params or {}
-        if {"alpha", "score"} & own_options.keys():
-            raise ValueError("Set alpha and nonconformity themselves, not in calibrator_params.")
+        check_nothing_to_route(groups, fit_params)
         given = self._estimators()
-        estimators = {name: own_copy(given[name], prefit=self._is_prefit) for name in given}
-        if self._is_prefit:
-            if fit_params or groups is not None:
-                raise ValueError(
-                    'With cv="prefit" nothing is split or fitted. Pass only X and y, and any '
-                    "coverage_groups."
-                )
-            models, splits, kind = [self._prefit_model(estimators)], [], Calibrator
-        else:
-            params = self._route(groups, fit_params)
-            X, y, groups = indexable(X, y, groups)
-            splits = make_splits(self.cv, self.random_state, X, y, groups, **params.pop("splitter"))
-            kind = Calibrator if len(splits) == 1 else CrossCalibrator  # type: ignore[assignment]
-            if coverage_groups is not None and len(splits) > 1:
-                raise ValueError(
-                    "coverage_groups need one split, since CV+ has no guarantee by group. Pass a "
-                    'share of rows as cv, or "prefit".'
-                )
-            kind(self._score(), self.alpha, **own_options)  # so that a bad option fails at once
-            models = self._fit_splits(estimators, X, y, splits, params)
-        calibrator: Any = kind(self._score(), self.alpha, **own_options | self._prepare(models, y))
+        estimators = {name: own_copy(given[name], prefit=True) for name in given}
+        model = self._prefit_model(estimators)
+        calibrator = self._calibrator(Calibrator, **self._prepare([model], y))
+        with advice_if_unfitted(estimators):
+            outputs = self._outputs(model, X)
+        calibrator.fit(outputs, truth(slice(None)), groups=coverage_groups, **self._features(X))
+        if any(own is given[name] or calls_out(own) for name, own in estimators.items()):
+            model["witness"] = take_witness(partial(self._outputs, model), X, outputs)
+        return [model], calibrator
 
-        def truth(rows: Any) -> ArrayLike:
-            return y[rows] if names is None else Numbers(y[rows], precision_of(y), names)
-
-        if self._is_prefit:
-            with advice_if_unfitted(estimators):
-                outputs = self._outputs(models[0], X)
-            calibrator.fit(outputs, truth(slice(None)), groups=coverage_groups)
-            if any(estimators[name] is given[name] for name in given):
-                models[0]["witness"] = take_witness(partial(self._outputs, models[0]), X, len(y))
-            return models, calibrator
+    def _fit_and_calibrate(
+        self, X: Any, y: Array, truth: Truth, groups: Any, coverage_groups: Any, **fit_params: Any
+    ) -> tuple[list[Model], Calibrator | CrossCalibrator]:
+        given = self._estimators()
+        params = route(self, given, groups, fit_params)
+        X, y, groups = indexable(X, y, groups)
+        splits = make_splits(self.cv, self.random_state, X, y, groups, **params.pop("splitter"))
+        kind = Calibrator if len(splits) == 1 else CrossCalibrator
+        if coverage_groups is not None and len(splits) > 1:
+            raise ValueError(
+                "coverage_groups need one split, since CV+ has no guarantee by group. Pass a "
+                'share of rows as cv, or "prefit".'
+            )
+        self._calibrator(kind)  # so that a bad option fails at once
+        estimators = {name: own_copy(given[name], prefit=False) for name in given}
+        models = self._fit_splits(estimators, X, y, splits, params)
+        calibrator = self._calibrator(kind, **self._prepare(models, y))
         tests = [split.test for split in splits]
         outputs = [
             self._outputs(m, take(X, rows, m["columns"]))
@@ -159,7 +159,11 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             return models, _fit_across(calibrator, outputs, tests, truth)
         if coverage_groups is not None:
             coverage_groups = take(indexable(coverage_groups, y)[0], tests[0])
-        return models, calibrator.fit(outputs[0], truth(tests[0]), groups=coverage_groups)
+        per_row = {"groups": coverage_groups} | self._features(X, tests[0])
+        return models, calibrator.fit(outputs[0], truth(tests[0]), **per_row)
+
+    def _calibrator(self, kind: type, **options: Any) -> Any:
+        return kind(self._score(), self.alpha, **(self.calibrator_params or {}) | options)
 
     def _fit_splits(
         self, estimators: Estimators, X: Any, y: Array, splits: list[Split], params: FitParams
@@ -176,24 +180,6 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             tqdm(parallel(jobs), "Fitting", len(splits), unit="fold", disable=is_quiet, delay=delay)
         )
 
-    def _route(self, groups: ArrayLike | None, fit_params: dict[str, Any]) -> FitParams:
-        estimators = self._estimators()
-        if get_config()["enable_metadata_routing"] and (fit_params or groups is not None):
-            try:
-                routed = process_routing(self, "fit", groups=groups, **fit_params)
-            except (UnsetMetadataPassedError, TypeError) as error:
-                warn(f"Metadata could not be routed, so the estimators get all of it. {error}")
-            else:
-                split = {
-                    key: value for key, value in routed.splitter.split.items() if key != "groups"
-                }
-                return {"splitter": split} | {name: dict(routed[name].fit) for name in estimators}
-        params = {
-            name: _accepted(estimators[name], fit_params)
-            for name in estimators.keys() - {"estimator"}
-        }
-        return params | {"estimator": fit_params, "splitter": {}}
-
     def _conformal(self, X: Any, alpha: float | None, coverage_groups: ArrayLike | None) -> Any:
         outputs = self._by_model(self._outputs, X)
         if isinstance(self.calibrator_, CrossCalibrator):
@@ -207,7 +193,9 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 "the guarantee. If it was refitted, call fit again with rows that it has not seen."
             )
         try:
-            return self.calibrator_.predict(outputs[0], alpha=alpha, groups=coverage_groups)
+            return self.calibrator_.predict(
+                outputs[0], alpha=alpha, groups=coverage_groups, **self._features(X)
+            )
         except ValueError as error:
             if not str(error).startswith("groups "):
                 raise
@@ -220,6 +208,14 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 f"X has shape {np.shape(X)}, but a precomputed kernel needs a column for each of "
                 f"the {self.n_features_in_} rows of fit."
             )
+        # Some estimators, such as LightGBM's, read a frame by position.
+        names, at_fit = _columns(X), self._models[0].get("features")
+        if (
+            names
+            and len(names) == len(at_fit or ())
+            and (order := column_order("X", names, at_fit))
+        ):
+            X = _safe_indexing(X, order, axis=1)
         return [function(model, take(X, None, model.get("columns"))) for model in self._models]
 
     def _estimators(self) -> Estimators:
@@ -290,7 +286,13 @@ def require_y(y: ArrayLike, owner: object) -> None:
 
 
 def is_pairwise(estimator: Any) -> bool:
-    return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise
+    """Whether fitting it takes a square kernel."""
+    is_fitted_here = hasattr(estimator, "__sklearn_tags__") and not is_frozen(estimator)
+    return is_fitted_here and get_tags(estimator).input_tags.pairwise
+
+
+def _columns(X: Any) -> tuple[Any, ...] | None:
+    return names_of(X) if len(getattr(X, "shape", ())) == 2 else None
 
 
 def _fit_split(
@@ -308,18 +310,11 @@ def _fit_split(
     return train(estimators, take(X, rows, columns), y[rows], params) | {"columns": columns}
 
 
-def _accepted(helper: Any, params: dict[str, Any]) -> dict[str, Any]:
-    """Return those of the estimator's fit arguments that a helper of another class takes too."""
-    if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(helper.fit).parameters.values()):
-        return params
-    return {name: value for name, value in params.items() if has_fit_parameter(helper, name)}
-
-
 def _fit_across(
     calibrator: CrossCalibrator,
     outputs: list[Any],
     tests: list[Array],
-    truth: Callable[[Array], Any],
+    truth: Truth,
 ) -> CrossCalibrator:
     numbers = [as_numbers(each, "y_pred") for each in outputs]
     rows, out_of_fold = np.concatenate(tests), np.concatenate([each.values for each in numbers])

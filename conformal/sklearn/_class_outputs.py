@@ -12,7 +12,7 @@ from conformal._errors import preview
 from conformal._inputs.classes import check_single_column
 from conformal._inputs.containers import as_numbers
 from conformal._inputs.labels import Labels, read_labels
-from conformal._inputs.names import column_order
+from conformal._inputs.names import are_default, column_order
 from conformal._kernels.softmax import two_columns
 from conformal._typing import Array
 from conformal.sklearn._base import Estimators, FitParams, Model
@@ -62,8 +62,8 @@ def class_outputs(model: Model, method: str, X: Any, classes: Labels, logits: bo
     if len(own) == 1:
         outputs = np.full((len(outputs), 1), 0.0 if logits else 1.0)
     elif outputs.ndim == 1:
-        if numbers.names:
-            check_single_column(numbers.names[0], False, own.items)
+        if numbers.names and not are_default(numbers.names):
+            check_single_column(numbers.names[0], own.items)
         outputs = two_columns(outputs, logits)
     elif method == "decision_function" and _is_one_vs_one(model["point"]):
         outputs = _one_vs_rest(outputs, len(own))

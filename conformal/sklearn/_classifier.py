@@ -10,11 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from conformal._errors import preview, warn
-from conformal._inputs.labels import (
-    Labels,
-    read_classes,
-    read_labels,
-)
+from conformal._inputs.labels import Labels, read_classes, read_labels
 from conformal._results.sets import PredictionSets
 from conformal._tasks.spec import ScoreSpec
 from conformal._typing import Array, ArrayLike, FloatArray, LabelArray
@@ -168,20 +164,18 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         return train_classifier
 
     def _prefit_model(self, estimators: Estimators) -> Model:
-        model, given = {"point": estimators["estimator"]}, self._given_classes
-        own = getattr(model["point"], "classes_", None)
-        if own is None and given is None:
+        if not hasattr(estimators["estimator"], "classes_") and self._given_classes is None:
             with advice_if_unfitted(estimators):
                 raise ValueError(
                     f"{type(self.estimator).__name__} has no classes_. Give the label of each "
                     'column of its outputs, as in calibrator_params={"classes": [...]}.'
                 )
-        # Classes that are not the model's own are names for its columns.
-        if given and (own is None or (len(own) == len(given) and set(own) != set(given.items))):
-            model["classes"] = given.array
-        return model
+        return {"point": estimators["estimator"]}
 
     def _prepare(self, models: list[Model], y: Array) -> dict[str, Any]:
+        if self._given_classes and (self._is_prefit or is_frozen(self.estimator)):
+            for model in models:
+                _name_columns(model, self._given_classes)
         labels, known = np.unique(y), [classes_of(model) for model in models]
         classes = self._given_classes or Labels.of(labels)
         if self._is_prefit or is_frozen(self.estimator):
@@ -189,9 +183,9 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             _report_unknown_labels(unknown, known[0], are_all=len(unknown) == len(labels))
             if not self._given_classes and (self._is_prefit or known[0] != classes):
                 classes = Labels.of([*known[0].items, *unknown])
-        for own in (own for own in known if -1 in classes.positions_of(own)):
+        if others := [own for own in known if -1 in classes.positions_of(own)]:
             raise ValueError(
-                f"The model's classes are {preview(own.items)}, but the sets' are "
+                f"The model's classes are {preview(others[0].items)}, but the sets' are "
                 f"{preview(classes.items)}. Give y, and any classes, as the model has them."
             )
         for model in models:
@@ -212,6 +206,13 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     def _given_classes(self) -> Labels | None:
         given = (self.calibrator_params or {}).get("classes")
         return None if given is None else read_classes(given)
+
+
+def _name_columns(model: Model, given: Labels) -> None:
+    """Classes that are not a fitted model's own are names for its columns."""
+    own = getattr(model["point"], "classes_", None)
+    if own is None or (len(own) == len(given) and set(own) != set(given.items)):
+        model["classes"] = given.array
 
 
 def _report_unknown_labels(unknown: list[Any], known: Labels, *, are_all: bool) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import KFold
 
@@ -37,10 +38,18 @@ def train_regressor(
         if role == "spread":
             target, own = _errors(base, X, y, base_params), _for_errors(model["point"], own)
             model["least_spread"] = _SPREAD_FLOOR * target.mean()
+            if isinstance(helper, TransformedTargetRegressor):  # which may take a logarithm
+                target = np.where(target > 0, target, model["least_spread"])
         elif name not in estimators:
             aim_at_quantile(helper, tail if role == "lower" else 1 - tail)
         model[role] = helper.fit(X, target, **own)
     return model
+
+
+def tail_of(alpha: float, calibrator_params: dict[str, Any] | None) -> float:
+    """Return the share of values that each quantile should leave out."""
+    one_sided = (calibrator_params or {}).get("side", "both") != "both"
+    return min(alpha, 0.5) if one_sided else alpha / 2
 
 
 def predictions(estimator: Any, X: Any) -> Array:

@@ -6,20 +6,24 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import column_or_1d
 
+from conformal._errors import warn
 from conformal._inputs.containers import as_numbers
 from conformal._inputs.frames import names_of
 from conformal._results.intervals import Intervals
 from conformal._tasks.spec import ScoreSpec
-from conformal._typing import ArrayLike, FloatArray
+from conformal._typing import Array, ArrayLike, FloatArray
+from conformal.calibrators import Calibrator
+from conformal.scores import Score, get_score, list_scores
 from conformal.scores._names import ScoreLike
 from conformal.scores._registry import name_of
 from conformal.sklearn._base import ConformalEstimator, Estimators, Model, require_y
-from conformal.sklearn._estimators import is_frozen
-from conformal.sklearn._helpers import predictions, train_regressor
+from conformal.sklearn._estimators import holds_frozen_regressor, is_frozen
+from conformal.sklearn._helpers import predictions, tail_of, train_regressor
+from conformal.sklearn._learned import LearnedCalibrator
+from conformal.sklearn._splits import take
 
 
 class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[misc]
@@ -27,11 +31,12 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
 
     For "cqr" it also fits the estimator at the quantiles alpha / 2 and 1 - alpha / 2, which
     scikit-learn's gradient boosting and `QuantileRegressor`, LightGBM, XGBoost and CatBoost can do.
-    For "scaled_ad" it also fits the estimator to its own out-of-fold absolute errors.
+    For "scaled_ad" it also fits the estimator to its own out-of-fold absolute errors. For
+    "learned" it hands the held-out rows to a `LearnedCalibrator`.
 
     Args:
         estimator: Put any preprocessing inside it, so that it never sees the calibration rows.
-        nonconformity: The score, in any form that `Calibrator` takes.
+        nonconformity: The score, in any form that `Calibrator` takes; or "learned".
         alpha: The share of new rows that may be missed.
         cv: The share of rows to hold out; "prefit" to calibrate fitted estimators on them all;
             or a number of folds or a splitter, for CV+.
@@ -45,7 +50,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
 
     Attributes:
         estimators_: The fitted point estimator of each split.
-        calibrator_: A `Calibrator`, or a `CrossCalibrator` for several folds.
+        calibrator_: A `Calibrator` or `LearnedCalibrator`; a `CrossCalibrator` for several folds.
     """
 
     _estimator_names = ("estimator", "lower_estimator", "upper_estimator", "spread_estimator")
@@ -100,6 +105,11 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         """
         require_y(y, self)
         self._helpers()
+        if self._is_learned and groups is not None and not self._is_prefit:
+            raise ValueError(
+                '"learned" splits the held-out rows again, which would cut through groups. Use '
+                'nonconformity="cqr" or "scaled_ad".'
+            )
         names = names_of(y) if len(getattr(y, "shape", ())) == 2 else None
         y = check_array(y, ensure_2d=False, input_name="y", estimator=self)
         if y.shape[1:] == (1,) and not get_tags(self).target_tags.multi_output:
@@ -146,13 +156,15 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
                 name != "cqr" and "spread" in given
             )
             roles = ("spread",) if scaled else ("lower", "upper")
-        for role in given - set(roles):
-            raise ValueError(f"{role}_estimator does not apply to the score {spec.score!r}.")
+        if unused := sorted(given - set(roles)):
+            raise ValueError(f"{unused[0]}_estimator does not apply to the score {spec.score!r}.")
         names = " and ".join(f"{role}_estimator" for role in roles)
         if is_frozen(self.estimator) and not self._is_prefit and set(roles) - given:
             raise ValueError(
                 f"A frozen estimator cannot be fitted to another target. Pass {names}."
             )
+        if not self._is_prefit and set(roles) - given and holds_frozen_regressor(self.estimator):
+            warn(f"The estimator's frozen part predicts y, whatever it is fitted to. Pass {names}.")
         if self._is_prefit and set(roles) - given:
             raise ValueError(f'With cv="prefit", {spec.score!r} needs a fitted {names}.')
         return roles
@@ -165,9 +177,31 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         return {"point": estimators["estimator"], **helpers}
 
     def _trainer(self) -> Callable[..., Model]:
-        one_sided = (self.calibrator_params or {}).get("side", "both") != "both"
-        tail = min(self.alpha, 0.5) if one_sided else self.alpha / 2
-        return partial(train_regressor, self._helpers(), tail)
+        return partial(
+            train_regressor, self._helpers(), tail_of(self.alpha, self.calibrator_params)
+        )
+
+    @property
+    def _is_learned(self) -> bool:
+        """A user's own score of that name comes first."""
+        is_asked = isinstance(self.nonconformity, str) and self.nonconformity == "learned"
+        return is_asked and "learned" not in list_scores() and "_carried_score" not in vars(self)
+
+    def _score(self) -> Score:
+        return get_score("absolute_difference") if self._is_learned else super()._score()
+
+    def _calibrator(self, kind: type, **options: Any) -> Any:
+        plain = super()._calibrator(kind, **options)  # which checks the options
+        if not self._is_learned:
+            return plain
+        if kind is not Calibrator:
+            raise ValueError('"learned" needs one split. Pass a share of rows as cv, or "prefit".')
+        return LearnedCalibrator(
+            self.alpha, calibrator_params=self.calibrator_params, random_state=self.random_state
+        )
+
+    def _features(self, X: Any, rows: Array | None = None) -> dict[str, Any]:
+        return {"features": take(X, rows)} if self._is_learned else {}
 
     def _outputs(self, model: Model, X: Any) -> ArrayLike:
         if model.get("lower") is not None:
@@ -184,21 +218,3 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
             multi_output = get_tags(self.estimator).target_tags.multi_output
             tags.target_tags.multi_output = multi_output and not takes_pair
         return tags
-
-
-def _aim_at_quantile(estimator: Any, quantile: float) -> None:
-    while isinstance(estimator, Pipeline):
-        estimator = estimator[-1]
-    names = estimator.get_params(deep=False).keys()
-    if "quantile" in names:
-        estimator.set_params(quantile=quantile, **{"loss": "quantile"} if "loss" in names else {})
-    elif {"loss", "alpha", "n_estimators"} <= names:
-        estimator.set_params(loss="quantile", alpha=quantile)
-    elif {"objective", "num_leaves"} <= names:
-        estimator.set_params(objective="quantile", alpha=quantile)
-    else:
-        raise ValueError(
-            f"{type(estimator).__name__} cannot be set to a quantile. Use "
-            "HistGradientBoostingRegressor, pass lower_estimator and upper_estimator, or choose "
-            'nonconformity="scaled_ad".'
-        )

@@ -233,3 +233,22 @@ def test_the_bound_for_two_tails_is_the_sum_of_theirs(rng):
         calibrator.update([0], ends[:1] or [0], issued=result)
     one_tail = 1 + math.pi / 2 * math.sqrt(400)
     assert one_tail < missed - 30 <= 2 * one_tail
+
+
+def test_one_straggler_does_not_slow_pid_down(rng):
+    calm, wild = rng.normal(size=500), rng.normal(0, 5, 60)
+
+    def coverage(is_late):
+        online = OnlineCalibrator("absolute_difference", method="pid")
+        early = online.fit(np.zeros(100), calm[:100]).predict([0.0])
+        for y in calm[100:]:
+            online.update([0.0], [y])
+        online.update([0.0], [0.0], issued=early if is_late else None)
+        covered = []
+        for y in wild:
+            issued = online.predict([0.0])
+            covered.append(issued.contains([y])[0])
+            online.update([0.0], [y], issued=issued)
+        return np.mean(covered)
+
+    assert coverage(is_late=True) == pytest.approx(coverage(is_late=False), abs=0.06)

@@ -32,6 +32,9 @@ class Case:
         self.new_rows = self.per_row(self.new, rng)
         if {"groups", "fallback"} <= self.features:
             self.old_rows["groups"][:3], self.new_rows["groups"][:20] = 2, np.arange(20) % 2 + 2
+        if first == "ConditionalCalibrator":  # one column of zeros and ones is two groups
+            self.old_rows["features"] = self.probs.max(axis=1) > 0.6
+            self.new_rows["features"] = self.new.max(axis=1) > 0.6
         self.truth = rng.random((N, K)) < self.probs
 
     def per_row(self, probs, rng):
@@ -92,9 +95,11 @@ class Case:
         elif {"class_conditional", "class_alpha"} & self.features:
             pools = np.arange(K)
         groups, weights = (self.old_rows.get(name, np.ones(N)) for name in ("groups", "weights"))
+        groups = self.old_rows.get("features", groups)
         answers = np.empty((N_NEW, K))
         for row, label in np.ndindex(N_NEW, K):
             group, own = (self.new_rows.get(n, np.ones(N_NEW))[row] for n in ("groups", "weights"))
+            group = self.new_rows["features"][row] if "features" in self.new_rows else group
             peers = usable & (groups == group) & (pools[self.y] == pools[label])
             alpha = 0.3 if "class_alpha" in self.features and label == 2 else ALPHA
             needed = math.log(DELTA, 1 - alpha) if "delta" in self.features else 1 / alpha - 1

@@ -40,6 +40,10 @@ CARRIERS = {
     "rows in any order": lambda frame: [
         row.sample(frac=1, random_state=at) for at, row in frame.iterrows()
     ],
+    "named tuples": lambda frame: list(
+        frame.rename(columns=lambda n: n.replace(" ", "_")).itertuples(index=False)
+    ),
+    "struct": lambda frame: pl.from_pandas(frame).to_struct(),
     "spaces": lambda frame: frame.rename(columns=lambda name: f" {name.replace(' ', '  ')} "),
     "capitals": lambda frame: frame.rename(columns=str.upper),
     "byte order mark": lambda frame: frame.rename(
@@ -229,6 +233,8 @@ def test_several_outputs(carry, rng):
     assert_same(result, clean)
     np.testing.assert_array_equal(result[:].contains(y_moved), clean.contains(y))
     assert metrics.interval_score(result, y_moved) == metrics.interval_score(clean, y)
+    with pytest.warns(ConformalWarning, match="no names to follow"):
+        calibrator.predict(y_pred.iloc[:, ::-1]).contains(y.to_numpy())
     with pytest.raises(ValueError, match="no names to follow"):
         calibrator.partial_fit(y_pred.iloc[:, ::-1], y.to_numpy())
 
@@ -252,3 +258,51 @@ def test_a_name_twice_and_a_lazy_frame():
     assert_same(Calibrator("raps").fit(twice, Y).predict(twice), CLEAN)
     with pytest.raises(TypeError, match="collect"):
         Calibrator("raps").fit(pl.from_pandas(FRAME).lazy(), Y)
+
+
+@pytest.mark.parametrize(
+    "names", ["stage1 stage2 stage4", "p_-1 p_0 p_1", "p2 p4 p6", "true false mixed"]
+)
+def test_numbers_in_names_are_no_moves(names):
+    frame = pd.DataFrame(PROBS, columns=names.split())
+    assert_same(Calibrator("raps").fit(frame, Y).predict(frame), CLEAN)
+
+
+def test_names_that_come_late_or_from_prototypes():
+    late = Calibrator("raps").fit(PROBS[:100], Y[:100]).partial_fit(FRAME[100:], Y[100:])
+    assert_same(late.predict(MOVED), CLEAN)
+    calibrator = Calibrator({"name": "lvq_margin", "prototype_labels": PETS}).fit(1 - PROBS, LABELS)
+    assert_same(calibrator.predict(1 - MOVED), calibrator.predict(1 - PROBS))
+    assert_same(PredictionSets(CLEAN.to_frame()[[2, 1, 0]]), CLEAN)
+
+
+def test_moved_groups_in_an_index(rng):
+    groups = pd.DataFrame(rng.integers(2, size=(200, 2)), columns=["night", "rural"])
+    calibrator = Calibrator("lac").fit(PROBS, Y, groups=groups)
+    for moved in (
+        pd.MultiIndex.from_frame(groups).swaplevel(),
+        list(groups.iloc[:, ::-1].to_records(index=False)),
+    ):
+        assert_same(
+            calibrator.predict(PROBS, groups=moved), calibrator.predict(PROBS, groups=groups)
+        )
+
+
+@pytest.mark.parametrize("name", ["p0", "class0", "probFalse"])
+def test_a_run_together_name_of_the_first_class(name, rng):
+    p, y = problem("lac", rng, 40, classes=2)
+    calibrator = Calibrator("lac", classes=[False, True] if "False" in name else None).fit(p, y)
+    with pytest.warns(ConformalWarning, match="the first"):
+        calibrator.predict(pd.Series(p[:, 0], name=name))
+
+
+def test_kindred_names_of_one_column_are_no_slip(rng):
+    frame = pd.DataFrame(rng.normal(size=(30, 4)), columns=["pred_cal", "pred_test", "q95", "q50"])
+    assert (
+        len(Calibrator("difference").fit(frame.pred_cal, frame.q50).predict(frame.pred_test)) == 30
+    )
+    with pytest.warns(ConformalWarning, match="'q50', but fit saw 'q95'"):
+        Calibrator("difference").fit(frame.q95, frame.pred_cal).predict(frame.q50)
+    y_pred = frame[["q95", "q50"]].set_axis(["price_pred", "volume_hat"], axis=1)
+    with pytest.raises(ValueError, match="another order"):
+        Calibrator("absolute_difference").fit(y_pred, y_pred.set_axis(["volume", "price"], axis=1))

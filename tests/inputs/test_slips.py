@@ -18,7 +18,7 @@ from conformal import (
     Rejector,
     RiskCalibrator,
 )
-from problems import CLASSIFICATION, problem
+from problems import CLASSIFICATION, draw_labels, problem, softmax
 
 TAKE_LOGITS = [name for name in CLASSIFICATION if name != "lvq_margin"]
 
@@ -149,3 +149,26 @@ def test_a_float32_score_is_accepted_where_large_terms_cancel(rng):
 
     y = error(hidden + 20, 0) + 0.05 * rng.normal(size=99)
     assert Calibrator("trial").fit(hidden + 20, y).threshold_ < 0.15
+
+
+def test_float16_zeros_that_fill_the_sets(rng):
+    probs = softmax(12 * rng.normal(size=(400, 200)))
+    calibrator = Calibrator(conformal.get_score("aps", rand=False)).fit(
+        np.float16(probs), draw_labels(rng, probs)
+    )
+    with pytest.warns(ConformalWarning, match="probability of zero"):
+        calibrator.predict(np.float16(probs))
+
+
+def test_true_entries_between_0_and_1_are_still_logits():
+    assert RiskCalibrator(logits=True).fit([[0.5, -3] * 20] * 9, [[1, 0] * 20] * 9).n_ == 9
+
+
+def test_masked_and_monthly_groups():
+    groups, fit = (
+        np.ma.masked_equal(np.arange(20) % 10, 7),
+        Calibrator("absolute_difference", 0.5).fit,
+    )
+    with pytest.raises(ValueError, match=r"groups has NaN.*first: 7, 17"):
+        fit(np.zeros(20), np.ones(20), groups=list(groups))
+    assert len(fit([0, 0], [1, 2], groups=np.array([1, 2], "m8[M]")).threshold_) == 2

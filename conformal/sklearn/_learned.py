@@ -1,0 +1,153 @@
+"""Intervals whose widths are learned from features."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from conformal._arrays import to_numpy
+from conformal._format.header import VERSION, require_known_version
+from conformal._inputs.checks import NOT_FINITE, enforce
+from conformal._inputs.containers import as_column, as_numbers
+from conformal._results.intervals import Intervals
+from conformal._tasks.spec import ScoreSpec
+from conformal._typing import Array, ArrayLike
+from conformal.calibrators import Calibrator
+from conformal.scores import get_score
+from conformal.sklearn import _error_model
+from conformal.sklearn._helpers import tail_of
+from conformal.sklearn._splits import take
+from conformal.sklearn._table import Table
+
+
+class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
+    """Learns where a point model errs, and makes its intervals wide only there.
+
+    It learns the errors' quantiles on one part of the rows, and calibrates them by CQR on the rest,
+    so the guarantee is that of `Calibrator`.
+
+    Args:
+        alpha: The share of new rows that may be missed.
+        estimator: Your own learner of the errors, which can be set to a quantile, such as gradient
+            boosting. By default, an ensemble of forests and boosting.
+        train_share: The share of the rows to learn from.
+        calibrator_params: More options for the calibrator, such as `bounds` or `side`.
+        random_state: For the split, and the default learner.
+
+    Attributes:
+        calibrator_: The `Calibrator` of the learned quantiles.
+        trust_: How far the widths follow the features: 0 for a constant width, up to 1.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.1,
+        *,
+        estimator: Any = None,
+        train_share: float = 0.5,
+        calibrator_params: dict[str, Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.estimator = estimator
+        self.train_share = train_share
+        self.calibrator_params = calibrator_params
+        self.random_state = random_state
+
+    def fit(
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike,
+        *,
+        features: ArrayLike,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Learn and calibrate, on rows that the model was not trained on.
+
+        Args:
+            y_pred: The model's point predictions, of one output.
+            y_true: The true values.
+            features: A table with a row for each, which may have categories and missing values.
+            groups: A label for each row. Each such group is then covered by itself.
+
+        Returns:
+            This calibrator.
+        """
+        options = self.calibrator_params or {}
+        if {"alpha", "score"} & options.keys():
+            raise ValueError("calibrator_params cannot hold alpha or score. Set alpha itself.")
+        calibrator = Calibrator("cqr", self.alpha, **options)
+        point, y = _read_column(y_pred, "y_pred"), _read_column(y_true, "y_true")
+        # Faults are found on all the rows, where their numbers are those that the user knows.
+        limits = {name: options[name] for name in options.keys() & {"bounds", "integer"}}
+        plain = ScoreSpec.of(get_score("absolute_difference"), **limits)
+        plain.calibrate(point, y_true, groups=groups)
+        table, rng = Table(features, len(y)), check_random_state(self.random_state)
+        train, rest = np.split(rng.permutation(len(y)), [self._rows_to_learn_from(len(y))])
+        errors = y[train] - point[train]
+        model = table.learn_coding(train)
+        model |= {"centre": point[train].mean(), "unit": np.abs(errors).mean() or 1.0}
+        X, tail = _inputs(model, point, table), tail_of(self.alpha, options)
+        levels, seed = np.array([tail, 1 - tail]), int(rng.randint(2**31 - 1))
+        model |= _error_model.learn(X[train], errors / model["unit"], levels, self.estimator, seed)
+        own_groups = None if groups is None else take(groups, rest)
+        calibrator.fit(_ends(model, point[rest], X[rest]), y[rest], groups=own_groups)
+        self._model, self.calibrator_, self.trust_ = model, calibrator, model["trust"]
+        return self
+
+    def predict(
+        self,
+        y_pred: ArrayLike,
+        *,
+        features: ArrayLike,
+        alpha: Any = None,
+        groups: ArrayLike | None = None,
+    ) -> Intervals:
+        """Predict intervals for new rows.
+
+        Args:
+            y_pred: The model's point predictions.
+            features: The same columns as at `fit`.
+            alpha: Another level, or a list of several. They are valid, but less tight than a refit.
+            groups: One for each row, if `fit` had them.
+
+        Returns:
+            An interval for each row; for several levels, a dict from each to its intervals.
+        """
+        check_is_fitted(self)
+        model, point = self._model, _read_column(y_pred, "y_pred")
+        ends = _ends(model, point, _inputs(model, point, Table(features, len(point))))
+        intervals: Intervals = self.calibrator_.predict(ends, alpha=alpha, groups=groups)
+        return intervals
+
+    def _rows_to_learn_from(self, n_rows: int) -> int:
+        if not (isinstance(self.train_share, Real) and 0 < float(self.train_share) < 1):
+            raise ValueError(f"train_share must be between 0 and 1, not {self.train_share!r}.")
+        if n_rows < 2:
+            raise ValueError("There is 1 sample. Pass some to learn from, and some to calibrate.")
+        return min(max(round(self.train_share * n_rows), 1), n_rows - 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_format_version": VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        require_known_version(state.pop("_format_version"), "This pickle")
+        super().__setstate__(state)
+
+
+def _read_column(value: ArrayLike, name: str) -> Array:
+    values = as_column(to_numpy(as_numbers(value, name).values), name).astype(float)
+    enforce([NOT_FINITE], values, name)
+    return values
+
+
+def _inputs(model: dict[str, Any], point: Array, table: Table) -> Array:
+    return np.column_stack([*table.coded(model), (point - model["centre"]) / model["unit"]])
+
+
+def _ends(model: dict[str, Any], point: Array, X: Array) -> Array:
+    return point[:, None] + model["unit"] * np.sort(_error_model.quantiles(model, X), axis=1)

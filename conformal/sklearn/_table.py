@@ -1,0 +1,119 @@
+"""Turns a table with categories, times and gaps into the numbers that trees take."""
+
+from collections import Counter
+from datetime import date
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from conformal._arrays import as_columns
+from conformal._errors import describe_rows
+from conformal._inputs.frames import columns_of, is_series, names_of, series_values
+from conformal._inputs.names import Names, column_order
+from conformal._inputs.per_row import require_as_many_features
+from conformal._typing import Array, ArrayLike
+
+_MOST_CATEGORIES = 32
+_FURTHEST = 1e6  # in standard deviations; trees work in float32
+
+
+class Table:
+    """Columns as floats with NaN for gaps, or else as objects with None."""
+
+    def __init__(self, features: ArrayLike, n_rows: int) -> None:
+        self.names: Names | None = names_of(features)
+        if is_series(features):
+            columns = [features]
+        elif frame := columns_of(features):
+            columns = frame.columns
+        else:
+            columns = list(_matrix(features).T)
+        self.columns = [_read(column) for column in columns]
+        for at, column in enumerate(self.columns):
+            if column.shape != (n_rows,):
+                raise ValueError(f"features has {len(column)} rows, but y_pred has {n_rows}.")
+            if column.dtype != object and np.isinf(column).any():
+                raise ValueError(
+                    f"features has infinite values in column {self._name(at)!r}, in "
+                    f"{describe_rows(np.isinf(column))}. Use NaN for a missing value."
+                )
+
+    def learn_coding(self, rows: Array) -> dict[str, Any]:
+        """Return, as plain data, each column's commonest categories, or its centre and unit."""
+        codings: list[Any] = []
+        for column in self.columns:
+            if column.dtype == object:
+                common = Counter(column[rows]).most_common(_MOST_CATEGORIES)
+                codings.append([category for category, _ in common])
+            else:
+                known = column[rows][~np.isnan(column[rows])]
+                codings.append((known.mean(), known.std() or 1.0) if len(known) else None)
+        return {"names": self.names, "columns": codings}
+
+    def coded(self, coding: dict[str, Any]) -> list[Array]:
+        """Return columns of numbers. A rare or new category is zero in each of its columns."""
+        require_as_many_features(len(self.columns), len(coding["columns"]))
+        order = column_order("features", self.names, coding["names"], strict=True)
+        coded: list[Array] = []
+        for at, own in zip(order or range(len(self.columns)), coding["columns"], strict=True):
+            column = self.columns[at]
+            if isinstance(own, list):
+                codes = {category: code for code, category in enumerate(own)}
+                found = np.array([codes.get(item, -1) for item in _objects(column)])
+                coded += [found == code for code in range(len(own))]
+            elif own is not None:
+                numbers = column if column.dtype != object else _numbers(column)
+                if numbers is None:
+                    raise ValueError(
+                        f"features has text in column {self._name(at)!r}, where fit saw numbers. "
+                        "Pass the same columns."
+                    )
+                coded.append(np.clip((numbers - own[0]) / own[1], -_FURTHEST, _FURTHEST))
+        return coded
+
+    def _name(self, at: int) -> Any:
+        return self.names[at] if self.names else at
+
+
+def _matrix(features: Any) -> Array:
+    if issparse(features):
+        features = features.toarray()
+    elif np.ma.isMaskedArray(features):
+        features = features.tolist()  # with None for what is masked
+    values = np.asarray(features, object if isinstance(features, list | tuple) else None)
+    if values.ndim not in (1, 2):
+        raise ValueError(f"features has shape {values.shape}. Pass a table, with a row for each.")
+    return as_columns(values)
+
+
+def _read(column: Any) -> Array:
+    values = series_values(column)
+    if "categ" in str(getattr(column, "dtype", "")).lower():
+        return _objects(values)
+    if values.dtype.kind in "biuf":
+        return values.astype(float)
+    if values.dtype.kind in "Mm":
+        since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        return since / np.timedelta64(1, "s")
+    objects = _objects(values)
+    return objects if (numbers := _numbers(objects)) is None else numbers
+
+
+def _objects(values: Array) -> Array:
+    gaps = ("nan", "NaT", "<NA>")
+    items = (None if not isinstance(v, str) and str(v) in gaps else v for v in values.tolist())
+    return np.fromiter(items, object, len(values))
+
+
+def _numbers(objects: Array) -> Array | None:
+    if not all(item is None or isinstance(item, Number | np.bool_ | date) for item in objects):
+        return None
+    return np.array([_seconds(item) if isinstance(item, date) else item for item in objects], float)
+
+
+def _seconds(moment: Any) -> float:
+    if getattr(moment, "tzinfo", None):
+        return float(moment.timestamp())
+    return float(np.datetime64(moment, "s").astype(np.int64))
