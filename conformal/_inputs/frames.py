@@ -65,6 +65,10 @@ def has_several_dtypes(value: ArrayLike) -> bool:
     return len(set(value.dtypes if hasattr(value, "dtypes") else frame.schema.dtypes())) > 1
 
 
+def is_categorical(column: Any) -> bool:
+    return "categ" in str(getattr(column, "dtype", "")).lower()
+
+
 def series_values(series: Any) -> Array:
     if hasattr(series, "iloc") or not hasattr(series, "to_numpy"):
         return np.asarray(series)

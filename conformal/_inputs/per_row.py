@@ -13,7 +13,7 @@ from conformal._arrays import as_columns, to_numpy
 from conformal._backends import is_traced
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_column, as_numbers
-from conformal._inputs.frames import Columns, columns_of, names_of
+from conformal._inputs.frames import Columns, columns_of, is_categorical, names_of
 from conformal._inputs.labels import Coded, read_labels
 from conformal._inputs.names import Names, column_order
 from conformal._kernels.noise import hash_ids
@@ -45,6 +45,8 @@ def read_features(features: ArrayLike, n_rows: int) -> Array:
     if is_traced(features):
         raise TypeError("features cannot be traced. Call this outside jit, vmap and grad.")
     try:
+        if any(map(is_categorical, (columns_of(features) or Columns((), [features])).columns)):
+            raise TypeError("features has a categorical column.")
         values = to_numpy(as_numbers(features, "features").values).astype(float)
     except TypeError as error:
         raise TypeError(f"{error} Give each category a column of zeros and ones.") from None

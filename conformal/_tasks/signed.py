@@ -11,6 +11,9 @@ from conformal._tasks.intervals import IntervalTask
 from conformal._tasks.task import Task
 from conformal._typing import Array
 
+# The most times that a step of one rounding is doubled.
+_DOUBLINGS = 16
+
 
 class Signed(NamedTuple):
     """`sign` times the last of a task's components, which rises with y."""
@@ -44,6 +47,19 @@ class Signed(NamedTuple):
         """Return the value at which each row has its rising score."""
         thresholds = np.repeat(self.sign * rising[:, None], self.task.n_components, axis=1)
         return self.task.ends(block, thresholds)[self.sign > 0]
+
+    def outer_value(self, block: Block, rising: Array, side: int) -> Array:
+        """Return `value`, rounded down or up, so that a value with that very score is inside."""
+        values = self.value(block, rising)
+        if side == self.sign or self.task.domain.integer:
+            return values
+        size = np.abs(values) + np.abs(as_columns(widest(block.y_pred))).max(axis=1)
+        for step in side * np.finfo(float).eps * 2.0 ** np.arange(_DOUBLINGS):
+            is_short = np.isfinite(values) & (side * (self.score(block, values) - rising) <= 0)
+            if not is_short.any():
+                break
+            values = np.where(is_short, values + step * size, values)
+        return values
 
 
 def _runs(task: IntervalTask, sign: int, scores: Array, block: Block | None) -> bool:

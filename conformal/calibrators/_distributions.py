@@ -63,9 +63,11 @@ class Distributions:
         found = np.empty(len(self))
         for rows, scores in self._by_group():
             below, up_to = (np.searchsorted(scores, own[rows], side) for side in ("left", "right"))
-            # The points beyond a bound lie on it.
-            below = np.where(y[rows] <= low, 0, np.where(y[rows] > high, len(scores), below))
-            up_to = np.where(y[rows] < low, 0, np.where(y[rows] >= high, len(scores), up_to))
+            # On a bound the scores still decide, or the results would not be uniform.
+            below, up_to = (
+                np.select([y[rows] < low, y[rows] > high], [0, len(scores)], count)
+                for count in (below, up_to)
+            )
             found[rows] = (below + tau[rows] * (up_to - below + 1)) / (len(scores) + 1)
         return found
 
@@ -199,7 +201,8 @@ class Distributions:
         for rows, own in self._by_group():
             rank = (math.floor if share < 0.5 else math.ceil)(share * (len(own) + 1))
             scores[rows] = -np.inf if rank < 1 else np.inf if rank > len(own) else own[rank - 1]
-        (values,) = self._batch.collect(lambda b: [self._signed.value(b, scores[b.rows])], Output())
+        value, side = self._signed.outer_value, -1 if share < 0.5 else +1
+        (values,) = self._batch.collect(lambda b: [value(b, scores[b.rows], side)], Output())
         return self._clipped(np.where(np.isinf(scores), scores, values))
 
     def _values(self, rows: Array, scores: Array) -> Array:

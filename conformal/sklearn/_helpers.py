@@ -22,6 +22,7 @@ _HEAD_STARTS = {
     *("base_margin", "base_margin_eval_set", "xgb_model"),
     *("init_score", "eval_init_score", "init_model", "baseline"),
 }
+_OTHER_HELPERS = 'pass lower_estimator and upper_estimator, or choose nonconformity="scaled_ad"'
 _LIGHTGBM_OBJECTIVE = {"objective", "objective_type", "app", "application", "loss"}
 _LIGHTGBM_METRIC = {"metric", "metrics", "metric_types"}
 
@@ -56,7 +57,7 @@ def predictions(estimator: Any, X: Any) -> Array:
     return to_numpy(as_numbers(estimator.predict(X), "The model's predictions").values)
 
 
-def aim_at_quantile(estimator: Any, quantile: float) -> None:
+def aim_at_quantile(estimator: Any, quantile: float, remedy: str = _OTHER_HELPERS) -> None:
     step = final_step(estimator)
     names = set() if step is None else step.get_params(deep=False).keys()
     settings: dict[str, Any]
@@ -82,8 +83,7 @@ def aim_at_quantile(estimator: Any, quantile: float) -> None:
     else:
         raise ValueError(
             f"{type(step).__name__} cannot be set to a quantile. Use "
-            "HistGradientBoostingRegressor, pass lower_estimator and upper_estimator, or choose "
-            'nonconformity="scaled_ad".'
+            f"HistGradientBoostingRegressor, {remedy}."
         )
     step.set_params(**settings)
 

@@ -4,7 +4,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,8 +18,7 @@ from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator
 from conformal.scores import get_score
 from conformal.sklearn import _error_model
-from conformal.sklearn._helpers import tail_of
-from conformal.sklearn._splits import take
+from conformal.sklearn._helpers import aim_at_quantile, tail_of
 from conformal.sklearn._table import Table
 
 
@@ -80,20 +79,26 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         if {"alpha", "score"} & options.keys():
             raise ValueError("calibrator_params cannot hold alpha or score. Set alpha itself.")
         calibrator = Calibrator("cqr", self.alpha, **options)
+        if self.estimator is not None:
+            aim_at_quantile(clone(self.estimator), 0.5, "or leave estimator out")
         point, y = _read_column(y_pred, "y_pred"), _read_column(y_true, "y_true")
         # Faults are found on all the rows, where their numbers are those that the user knows.
         limits = {name: options[name] for name in options.keys() & {"bounds", "integer"}}
         plain = ScoreSpec.of(get_score("absolute_difference"), **limits)
-        plain.calibrate(point, y_true, groups=groups)
+        labels = plain.calibrate(point, y_true, groups=groups)[1].per_row.groups
         table, rng = Table(features, len(y)), check_random_state(self.random_state)
         train, rest = np.split(rng.permutation(len(y)), [self._rows_to_learn_from(len(y))])
+        if labels is not None:  # every group must reach the calibrator, however small
+            is_there = np.isin(labels.codes[train], labels.codes[rest])
+            if is_there.any():
+                train, rest = train[is_there], np.r_[rest, train[~is_there]]
         errors = y[train] - point[train]
         model = table.learn_coding(train)
         model |= {"centre": point[train].mean(), "unit": np.abs(errors).mean() or 1.0}
         X, tail = _inputs(model, point, table), tail_of(self.alpha, options)
         levels, seed = np.array([tail, 1 - tail]), int(rng.randint(2**31 - 1))
         model |= _error_model.learn(X[train], errors / model["unit"], levels, self.estimator, seed)
-        own_groups = None if groups is None else take(groups, rest)
+        own_groups = None if labels is None else labels.distinct.array[labels.codes[rest]]
         calibrator.fit(_ends(model, point[rest], X[rest]), y[rest], groups=own_groups)
         self._model, self.calibrator_, self.trust_ = model, calibrator, model["trust"]
         return self

@@ -1,6 +1,7 @@
 """Turns a table with categories, times and gaps into the numbers that trees take."""
 
 from collections import Counter
+from collections.abc import Hashable
 from datetime import date
 from numbers import Number
 from typing import Any
@@ -9,13 +10,15 @@ import numpy as np
 from scipy.sparse import issparse
 
 from conformal._arrays import as_columns
-from conformal._errors import describe_rows
-from conformal._inputs.frames import columns_of, is_series, names_of, series_values
+from conformal._errors import describe_rows, preview, warn
+from conformal._inputs.frames import columns_of, is_categorical, is_series, names_of, series_values
 from conformal._inputs.names import Names, column_order
 from conformal._inputs.per_row import require_as_many_features
 from conformal._typing import Array, ArrayLike
 
 _MOST_CATEGORIES = 32
+# A warning needs this many fewer rows of the commonest categories than fit leads one to expect.
+_SHORTFALL = 10
 _FURTHEST = 1e6  # in standard deviations; trees work in float32
 
 
@@ -41,12 +44,12 @@ class Table:
                 )
 
     def learn_coding(self, rows: Array) -> dict[str, Any]:
-        """Return, as plain data, each column's commonest categories, or its centre and unit."""
+        """Return, as plain data, the shares of each column's main categories, or its scaling."""
         codings: list[Any] = []
         for column in self.columns:
             if column.dtype == object:
                 common = Counter(column[rows]).most_common(_MOST_CATEGORIES)
-                codings.append([category for category, _ in common])
+                codings.append({category: count / len(rows) for category, count in common})
             else:
                 known = column[rows][~np.isnan(column[rows])]
                 codings.append((known.mean(), known.std() or 1.0) if len(known) else None)
@@ -59,10 +62,8 @@ class Table:
         coded: list[Array] = []
         for at, own in zip(order or range(len(self.columns)), coding["columns"], strict=True):
             column = self.columns[at]
-            if isinstance(own, list):
-                codes = {category: code for code, category in enumerate(own)}
-                found = np.array([codes.get(item, -1) for item in _objects(column)])
-                coded += [found == code for code in range(len(own))]
+            if isinstance(own, dict):
+                coded += self._one_hot(at, own)
             elif own is not None:
                 numbers = column if column.dtype != object else _numbers(column)
                 if numbers is None:
@@ -72,6 +73,20 @@ class Table:
                     )
                 coded.append(np.clip((numbers - own[0]) / own[1], -_FURTHEST, _FURTHEST))
         return coded
+
+    def _one_hot(self, at: int, shares: dict[Any, float]) -> list[Array]:
+        items, codes = _objects(self.columns[at]), {item: code for code, item in enumerate(shares)}
+        found = np.array([codes.get(item, -1) for item in items])
+        held, given = (
+            {isinstance(v, str) for v in each if v is not None} for each in (shares, items)
+        )
+        problem = f"features has other values in column {self._name(at)!r} than fit saw"
+        if held and given and not held & given:
+            raise ValueError(f"{problem}, such as {preview(list(shares))}. Give it the same type.")
+        expected, known = sum(shares.values()) * len(items), np.count_nonzero(found >= 0)
+        if known < min(expected / 2, expected - _SHORTFALL):
+            warn(f"{problem}. Such rows are unlike the calibration rows. Check their spelling.")
+        return [found == code for code in range(len(shares))]
 
     def _name(self, at: int) -> Any:
         return self.names[at] if self.names else at
@@ -84,13 +99,16 @@ def _matrix(features: Any) -> Array:
         features = features.tolist()  # with None for what is masked
     values = np.asarray(features, object if isinstance(features, list | tuple) else None)
     if values.ndim not in (1, 2):
-        raise ValueError(f"features has shape {values.shape}. Pass a table, with a row for each.")
+        raise ValueError(
+            f"features is a {type(features).__name__} of shape {values.shape}. Pass a data frame "
+            "or an array, with a row for each prediction."
+        )
     return as_columns(values)
 
 
 def _read(column: Any) -> Array:
     values = series_values(column)
-    if "categ" in str(getattr(column, "dtype", "")).lower():
+    if is_categorical(column):
         return _objects(values)
     if values.dtype.kind in "biuf":
         return values.astype(float)
@@ -104,7 +122,10 @@ def _read(column: Any) -> Array:
 def _objects(values: Array) -> Array:
     gaps = ("nan", "NaT", "<NA>")
     items = (None if not isinstance(v, str) and str(v) in gaps else v for v in values.tolist())
-    return np.fromiter(items, object, len(values))
+    objects = np.fromiter(items, object, len(values))
+    if not all(isinstance(item, Hashable) for item in objects):
+        raise TypeError("features holds lists or dicts. Pass a data frame with one value a cell.")
+    return objects
 
 
 def _numbers(objects: Array) -> Array | None:

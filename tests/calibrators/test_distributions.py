@@ -37,8 +37,8 @@ def test_all_members_follow_the_definition(name, bounds, rng):
         calibrator.predict_distribution(new),
         np.clip(points_of(name, old, y, new), *bounds),
     )
-    below, equal = (points < truth[:, None]).sum(axis=1), (points == truth[:, None]).sum(axis=1)
-    np.testing.assert_allclose(found.cdf(truth, 0.3), (below + 0.3 * (equal + 1)) / 100)
+    below = (points_of(name, old, y, new) < truth[:, None]).sum(axis=1)
+    np.testing.assert_allclose(found.cdf(truth, 0.3), (below + 0.3) / 100)
     np.testing.assert_allclose(found.quantile([0.07, 0.255, 0.555]), points[:, [6, 24, 55]])
     assert found.quantile([0.005, 0.995]).tolist() == [list(bounds)] * 40
     apart = np.abs(points[:, :, None] - points[:, None]).mean(axis=(1, 2))
@@ -82,7 +82,7 @@ def test_a_score_of_ones_own(rng):
     class Cubed(RegressionScore):
         input = "points"
 
-        def score(self, y_pred, y_true):
+        def score(self, y_pred, y_true, u):
             return (y_true - y_pred) ** 3
 
     old, y = draw("difference", rng, 99)
@@ -122,3 +122,21 @@ def test_the_plots_draw_the_distribution_and_the_cdf_values(rng):
         values, shares = plots.uniformity(found, truth + shift).lines[-1].get_data()
         assert (np.abs(values - shares).max() < 0.11) == is_uniform
     plt.close("all")
+
+
+@pytest.mark.parametrize("side", ["both", "lower", "upper"])
+@pytest.mark.parametrize("name", ["difference", "log_difference"])
+def test_quantiles_hold_the_values_that_tie_with_them(name, side, rng):
+    y = rng.poisson(1, 999) + 1.0
+    found = Calibrator(name, side=side).fit(np.full(999, 1.97), y).predict_distribution([1.97])
+    ((low, high),), (least, most) = found.quantile([0.05, 0.95]), np.sort(y)[[49, 949]]
+    assert least - 1e-12 < low <= least
+    assert most <= high < most + 1e-12
+
+
+def test_cdf_values_stay_uniform_on_a_bound(rng):
+    mean = rng.normal(size=8000)
+    point, y = np.maximum(mean, 0), np.maximum(mean + rng.normal(size=8000), 0)
+    calibrator = Calibrator("difference", bounds=(0, None)).fit(point[:4000], y[:4000])
+    values = calibrator.predict_distribution(point[4000:]).cdf(y[4000:], rng.random(4000))
+    assert np.histogram(values, 10, (0, 1))[0] / 4000 == pytest.approx(0.1, abs=0.025)

@@ -152,3 +152,10 @@ def test_compare_reports_groups_and_slabs(rng):
     constant, relative = table.to_frame().filter(regex="worst_(group|slab)").to_numpy()
     assert (constant < 0.8).all()
     assert relative == pytest.approx([0.9, 0.9], abs=0.07)
+
+
+def test_categories_are_not_read_as_numbers(rng):
+    frame = pd.DataFrame({"shop": pd.Categorical(np.arange(99) % 3)})
+    for features in frame, frame["shop"]:
+        with pytest.raises(TypeError, match="zeros and ones"):
+            thresholds(features, rng.random(99), features, 0.1)

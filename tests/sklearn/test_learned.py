@@ -8,7 +8,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import Ridge
 
-from conformal import Calibrator, metrics
+from conformal import Calibrator, ConformalWarning, metrics
 from conformal.sklearn import ConformalRegressor, LearnedCalibrator, _quantile_forest
 from problems import assert_same
 
@@ -72,12 +72,15 @@ def test_frames_with_categories_times_and_gaps(rng):
         assert_same(loaded.predict(0 * y, features=same), expected)
     assert_same(loaded.predict([0], features=frame[7:8]), expected[7:8])
     assert len(loaded.predict([], features=frame[:0])) == 0
-    assert np.isfinite(loaded.predict(0 * y, features=frame.assign(kind="boat")).upper).all()
+    assert np.isfinite(loaded.predict([0], features=frame[:1].assign(kind="boat")).upper).all()
+    with pytest.warns(ConformalWarning, match="other values in column 'kind'"):
+        loaded.predict(0 * y, features=frame.assign(kind="FARM"))
     for other, cause in [
         (frame.rename(columns={"rooms": "floors"}), "fit saw"),
         (frame.iloc[:, :3], "3 columns"),
         (frame.assign(rooms=np.inf), "infinite values in column 'rooms'"),
         (frame.assign(rooms="two"), "text in column 'rooms'"),
+        (frame.assign(kind=1), "same type"),
         (frame[:5], "5 rows"),
     ]:
         with pytest.raises(ValueError, match=cause):
@@ -111,3 +114,11 @@ def test_the_forests_quantiles_follow_the_definition(rng):
     found = _quantile_forest.quantiles(grown, new, np.array([0.3]))
     assert ((weights * (y < found)).sum(axis=1) < 0.3001).all()
     assert ((weights * (y <= found)).sum(axis=1) > 0.2999).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_group_of_one_row_is_unbounded_and_not_unknown(seed, rng):
+    y, groups = rng.normal(size=50), ["rare"] + ["common"] * 49
+    with pytest.warns(ConformalWarning, match="rare"):
+        calibrator = LearnedCalibrator(random_state=seed).fit(0 * y, y, features=y, groups=groups)
+    assert calibrator.predict([0], features=[0], groups=["rare"]).upper == [np.inf]
