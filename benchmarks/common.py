@@ -43,7 +43,7 @@ def median_times(functions, repeats):
 
 def duration(seconds):
     unit, size = next(
-        u for u in [("s", 1), ("ms", 1e-3), ("us", 1e-6), ("ns", 0)] if seconds >= u[1]
+        u for u in [("s", 1), ("ms", 1e-3), ("us", 1e-6), ("ns", 0)] if seconds >= 0.9995 * u[1]
     )
     return f"{seconds / (size or 1e-9):.3g} {unit}"
 

@@ -32,7 +32,7 @@ class Signed(NamedTuple):
         raise ValueError(
             f"predict_distribution needs one output, and a score that only rises or only falls "
             f'with y, which {task.score!r} is not. Use "difference", "scaled_difference" or '
-            '"log_difference".'
+            '"log_difference"; with a score of your own, leave side out.'
         )
 
     def rising(self, scores: Array) -> Array:
@@ -64,6 +64,9 @@ class Signed(NamedTuple):
 
 def _runs(task: IntervalTask, sign: int, scores: Array, block: Block | None) -> bool:
     if task.tails:
+        # A search takes the score for a V, and loses all precision on one that has no bottom.
+        if block and task.score.tail_end(widest(block.y_pred), 0.0, block.u, +1) is None:
+            return False
         is_one_score = len(task.tails) == 1 or np.allclose(scores[:, 0], -scores[:, 1], 1e-9, 0)
         return sign == task.tails[-1] and is_one_score
     if block is None:

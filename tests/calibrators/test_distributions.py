@@ -86,10 +86,12 @@ def test_a_score_of_ones_own(rng):
             return (y_true - y_pred) ** 3
 
     old, y = draw("difference", rng, 99)
-    own = Calibrator(Cubed(), side="upper").fit(old, y).predict_distribution(old[:9])
+    own = Calibrator(Cubed()).fit(old, y).predict_distribution(old[:9])
     plain = Calibrator("difference").fit(old, y).predict_distribution(old[:9])
     np.testing.assert_allclose(own.quantile([0.2, 0.7]), plain.quantile([0.2, 0.7]))
     np.testing.assert_allclose(own.crps(y[9:18]), plain.crps(y[9:18]))
+    with pytest.raises(ValueError, match="leave side out"):
+        Calibrator(Cubed(), side="upper").fit(old, y).predict_distribution(old)
 
 
 def test_what_has_no_distribution_is_refused(rng):

@@ -88,7 +88,8 @@ def test_the_false_negative_rate_of_masks(name, rng, tmp_path):
         rates.append(false_negative_rate(calibrator.predict(probs), truth))
     error = 4 * np.std(rates) / np.sqrt(60)
     assert np.mean(rates) <= 0.2 + error
-    assert name == "top_k" or np.mean(rates) >= 0.2 - 2 / 50 - error
+    has_ties = name in ("top_k", "ordinal")  # the likeliest label always has the same score
+    assert has_ties or np.mean(rates) >= 0.2 - 2 / 50 - error
     calibrator.save(tmp_path / "risk")
     np.testing.assert_array_equal(
         conformal.load(tmp_path / "risk").predict(probs), calibrator.predict(probs)

@@ -63,7 +63,7 @@ def test_an_empty_set_can_get_its_best_label(name, rng):
     filled = Calibrator(name, 0.7, allow_empty=False).fit(y_pred, y).predict(y_pred)
     best = y_pred.argmin(axis=1) if name == "lvq_margin" else y_pred.argmax(axis=1)
     expected = np.where(plain.is_empty[:, None], np.eye(5, dtype=bool)[best], plain.mask)
-    assert plain.is_empty.any() or name == "top_k"
+    assert plain.is_empty.any() or name in ("top_k", "ordinal")  # which always hold the mode
     np.testing.assert_array_equal(filled.mask, expected)
 
 

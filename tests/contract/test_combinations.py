@@ -64,7 +64,8 @@ class Case:
         early, late = slice(900), slice(900, None)
         if self.second == "dask":
             old, new = (da.from_array(probs, (100, K)) for probs in (self.probs, self.new))
-            fitted = conformal.dask.fit(self.calibrator(), old, self.y, **self.old_rows)
+            rows = {name: self.old_rows[name] for name in self.old_rows.keys() - {"features"}}
+            fitted = conformal.dask.fit(self.calibrator(), old, self.y, **rows)
             return conformal.dask.predict(fitted, new, **self.new_rows).compute()
         in_halves = self.second in ("partial_fit", "merge")
         fitted = self.fit(self.calibrator().fit, early if in_halves else slice(None))

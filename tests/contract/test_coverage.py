@@ -153,7 +153,7 @@ def test_one_finer_batch_does_not_undo_the_ties_of_a_coarse_fit(name, sharp):
 
 
 @pytest.mark.parametrize("name", ["lac", "aps", "margin"])
-@pytest.mark.filterwarnings("ignore:y_pred is float")
+@pytest.mark.filterwarnings("ignore:y_pred is float", "ignore:.*float16 rounds small")
 def test_a_temperature_after_underflow(name, sharp):
     probs, y = sharp
     calibrator = Calibrator(name, 0.5, temperature=6).fit(probs, y, ids=range(500))

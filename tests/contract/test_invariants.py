@@ -17,7 +17,9 @@ from problems import ALL, BUILT_IN, CLASSIFICATION, REGRESSION, arrays, assert_s
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 alphas = st.sampled_from([0.1, 0.18, 0.3, 0.7, 0.9])
-pytestmark = pytest.mark.filterwarnings("ignore:alpha=0.9 is the share")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:alpha=0.9 is the share", "ignore:.*float16 rounds small"
+)
 every_score = pytest.mark.parametrize("name", ALL)
 
 
