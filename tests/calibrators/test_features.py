@@ -92,21 +92,22 @@ def test_it_agrees_with_mapie(rng):
     np.testing.assert_allclose(thresholds(X, np.abs(y), new, 0.1), expected, 1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:The threshold is infinite")
 def test_overlapping_groups_are_each_covered(rng):
     def draw(n):
         member = rng.random((n, 2)) < [0.3, 0.5]
         return member, (1 + member @ [4, 1]) * rng.normal(size=n)
 
     rates = []
-    for _ in range(300):
-        (member, y), (new, truth) = draw(200), draw(400)
+    for _ in range(500):
+        (member, y), (new, truth) = draw(50), draw(400)
         ours = np.abs(truth) <= thresholds(member, np.abs(y), new, 0.2)
         plain = np.abs(truth) <= conformal.conformal_quantile(np.abs(y), 0.2)
         rates.append([ours[new[:, 0]].mean(), ours[new[:, 1]].mean(), plain[new[:, 0]].mean()])
-    mean, error = np.mean(rates, axis=0), 3.5 * np.std(rates, axis=0) / np.sqrt(300)
+    mean, error = np.mean(rates, axis=0), 3.5 * np.std(rates, axis=0) / np.sqrt(500)
     # The excess is at most the 3 rows that the fit goes through, among a group's.
     assert (mean[:2] >= 0.8 - error[:2]).all()
-    assert (mean[:2] <= 0.8 + 3 / np.array([60, 100]) + error[:2]).all()
+    assert (mean[:2] <= 0.8 + 3 / np.array([15, 25]) + error[:2]).all()
     assert mean[2] < 0.6
 
 

@@ -29,13 +29,14 @@ def test_it_nears_the_true_widths_in_any_units(rng):
 
 
 def test_coverage_is_exact_with_a_learner_that_overfits(rng):
-    rates, greedy = [], GradientBoostingRegressor(n_estimators=2, learning_rate=1, max_depth=6)
+    rates, greedy = [], GradientBoostingRegressor(n_estimators=4, learning_rate=1, max_depth=6)
     for seed in range(100):
         (X, point, y, _), (new, guess, truth, _) = funnel(rng, 64), funnel(rng, 200)
         calibrator = LearnedCalibrator(
             0.2, estimator=greedy, train_share=50 / 64, random_state=seed
         )
-        intervals = calibrator.fit(point, y, features=X).predict(guess, features=new)
+        # A biased model, so that the learner has something to be trusted for.
+        intervals = calibrator.fit(30 * point, y, features=X).predict(30 * guess, features=new)
         rates.append(metrics.coverage(intervals, truth))
     assert np.mean(rates) == pytest.approx(12 / 15, abs=3.5 * np.std(rates) / 10)
 
