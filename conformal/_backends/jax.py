@@ -88,7 +88,7 @@ class Jax(Backend):
         return jax.lax.cummax(jnp.asarray(matrix), axis=1)
 
     def unsort(self, ordered: Array, order: Array) -> Array:
-        if _rows_are_sharded(order):
+        if _rows_are_sharded(order) or _rows_are_sharded(ordered):
             return super().unsort(ordered, order)
         return jnp.zeros_like(ordered).at[jnp.arange(order.shape[0])[:, None], order].set(ordered)
 
