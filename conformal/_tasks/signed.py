@@ -65,7 +65,7 @@ class Signed(NamedTuple):
 def _runs(task: IntervalTask, sign: int, scores: Array, block: Block | None) -> bool:
     if task.tails:
         # A search takes the score for a V, and loses all precision on one that has no bottom.
-        if block and task.score.tail_end(widest(block.y_pred), 0.0, block.u, +1) is None:
+        if block is not None and _is_searched(task, block):
             return False
         is_one_score = len(task.tails) == 1 or np.allclose(scores[:, 0], -scores[:, 1], 1e-9, 0)
         return sign == task.tails[-1] and is_one_score
@@ -76,8 +76,13 @@ def _runs(task: IntervalTask, sign: int, scores: Array, block: Block | None) -> 
     return bool((ends[sign < 0] == task.domain[sign < 0]).all() and (ends[0] <= ends[1]).any())
 
 
+def _is_searched(task: IntervalTask, block: Block) -> bool:
+    """Whether the score has no formula for its ends."""
+    return task.score.tail_end(widest(block.y_pred), 0.0, block.u, +1) is None
+
+
 def _without_domain(task: IntervalTask, block: Block | None) -> IntervalTask:
     """A formula for the ends needs no protection from impossible values, as a search does."""
-    if block is None or task.score.tail_end(widest(block.y_pred), 0.0, block.u, +1) is None:
+    if block is None or _is_searched(task, block):
         return task
     return replace(task, options=task.options.model_copy(update={"bounds": None, "integer": False}))

@@ -107,7 +107,7 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         except BaseException:
             self.__dict__ = before
             raise
-        self._models[0]["features"] = _columns(X)
+        self._models[0]["features"] = column_names(X)
         self.estimators_ = [model["point"] for model in self._models]
         for name in "n_features_in_", "feature_names_in_":
             self.__dict__.pop(name, None)
@@ -209,7 +209,7 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 f"the {self.n_features_in_} rows of fit."
             )
         # Some estimators, such as LightGBM's, read a frame by position.
-        names, at_fit = _columns(X), self._models[0].get("features")
+        names, at_fit = column_names(X), self._models[0].get("features")
         if (
             names
             and len(names) == len(at_fit or ())
@@ -291,7 +291,7 @@ def is_pairwise(estimator: Any) -> bool:
     return is_fitted_here and get_tags(estimator).input_tags.pairwise
 
 
-def _columns(X: Any) -> tuple[Any, ...] | None:
+def column_names(X: Any) -> tuple[Any, ...] | None:
     return names_of(X) if len(getattr(X, "shape", ())) == 2 else None
 
 

@@ -11,7 +11,6 @@ from sklearn.utils.validation import column_or_1d
 
 from conformal._errors import warn
 from conformal._inputs.containers import as_numbers
-from conformal._inputs.frames import names_of
 from conformal._results.intervals import Intervals
 from conformal._tasks.spec import ScoreSpec
 from conformal._typing import Array, ArrayLike, FloatArray
@@ -19,7 +18,7 @@ from conformal.calibrators import Calibrator
 from conformal.scores import Score, get_score, list_scores
 from conformal.scores._names import ScoreLike
 from conformal.scores._registry import name_of
-from conformal.sklearn._base import ConformalEstimator, Estimators, Model, require_y
+from conformal.sklearn._base import ConformalEstimator, Estimators, Model, column_names, require_y
 from conformal.sklearn._estimators import holds_frozen_regressor, is_frozen
 from conformal.sklearn._helpers import predictions, tail_of, train_regressor
 from conformal.sklearn._learned import LearnedCalibrator
@@ -110,7 +109,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
                 '"learned" splits the held-out rows again, which would cut through groups. Use '
                 'nonconformity="cqr" or "scaled_ad".'
             )
-        names = names_of(y) if len(getattr(y, "shape", ())) == 2 else None
+        names = column_names(y)
         y = check_array(y, ensure_2d=False, input_name="y", estimator=self)
         if y.shape[1:] == (1,) and not get_tags(self).target_tags.multi_output:
             y = column_or_1d(y, warn=True)
