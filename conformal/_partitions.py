@@ -15,6 +15,7 @@ with needs_extra("dask"):
     import dask
     import dask.array as da
     from dask.diagnostics.progress import ProgressBar
+    from dask.task_spec import Alias, DataNode, Task
     from dask.utils import key_split
 
 # The steps whose rows come out in the order of their arrival.
@@ -61,7 +62,14 @@ def _refuse_separate_shuffles(arguments: dict[str, Any]) -> None:
         name: {key[0] for key in graph if key_split(key) in _UNORDERED}
         for name, graph in graphs.items()
     }
+    kept = {name: _persisted_columns(arguments[name], graph) for name, graph in graphs.items()}
     for name in shuffles:
+        if kept[name] and kept["y_pred"] and not kept[name] & kept["y_pred"]:
+            warn(
+                f"y_pred and {name} were each persisted after leaving their frame. If it was "
+                "shuffled, merged or sorted, their rows may be in different orders, which cannot "
+                "be checked now. Call persist on the frame instead."
+            )
         if shuffles[name] == shuffles["y_pred"]:
             continue
         message = (
@@ -79,6 +87,12 @@ def _graph(value: Any) -> Mapping[Any, Any]:
     if not hasattr(value, "__dask_graph__"):
         return {}
     return dict(_delayed_pieces(value)[0].__dask_graph__())
+
+
+def _persisted_columns(value: Any, graph: Mapping[Any, Any]) -> set[Any]:
+    """Name the parts of frames that were computed already, and so have lost their history."""
+    names = {key[0] for key, task in graph.items() if not isinstance(task, Task | Alias | DataNode)}
+    return {name for name in names if hasattr(value, "expr") or "values" in name.split("-")}
 
 
 def _sorts(graph: Mapping[Any, Any]) -> bool:

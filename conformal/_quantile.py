@@ -46,6 +46,7 @@ def conformal_quantile(scores: ArrayLike, alpha: float) -> float | Any:
     if backend.is_numpy:
         quantile = column_thresholds(values, k)
     else:
+        values = backend.gathered(values)
         padded = xp.concat([xp.sort(values, axis=0), xp.full_like(values[:1], xp.inf, dtype=float)])
         quantile = xp.where(xp.isnan(values).any(axis=0), xp.nan, padded[k - 1]).ravel()
     quantile = quantile[0] if len(quantile) == 1 else quantile

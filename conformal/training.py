@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from conformal._backends import under_any_settings
+from conformal._backends import backend_of, under_any_settings
 from conformal._inputs.containers import as_column, as_numbers
 from conformal._options import Level, Options
 from conformal._stats.ranks import Target
@@ -48,7 +48,7 @@ def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -
     """
     target = Target(_Relaxation(alpha=alpha, smoothness=smoothness).alpha)
     values = jnp.asarray(as_column(as_numbers(scores, "scores").values, "scores"), dtype=float)
-    k = target.rank(len(values))
+    values, k = backend_of(values).gathered(values), target.rank(len(values))
     if k > len(values):
         raise ValueError(
             f"alpha={alpha:g} needs at least {target.rows_needed} scores to calibrate on, but "
@@ -107,7 +107,9 @@ def size_loss(
     if not spec.score.score_tags.differentiable:
         raise ValueError(f'{spec.score!r} has no gradient to train with. Use "lac" or "aps".')
     task, batch = spec.learn_sets(y_pred, y_true)
-    own_scores, half = task.score_truth(batch), batch.n_rows // 2
+    gathered, half = batch.backend.gathered, batch.n_rows // 2
+    batch = batch._replace(values=gathered(batch.values), y_true=gathered(batch.y_true))
+    own_scores = task.score_truth(batch)
     threshold = soft_quantile(own_scores[:half], alpha, smoothness=smoothness)
     scores = task.score_all(batch.block(slice(half, None)))
     sizes = jax.nn.sigmoid((threshold - scores) / smoothness).sum(axis=1)

@@ -160,3 +160,7 @@ def test_columns_of_a_shuffled_frame_stay_with_their_rows(rng):
         assert threshold(ordered["mean"].values, ordered.y.values) == expected
     with pytest.warns(conformal.ConformalWarning, match="one run of a shuffle"):
         threshold(moved["mean"], frame.y)
+    for column in (lambda name: moved[name].values), (lambda name: moved[name]):
+        with pytest.warns(conformal.ConformalWarning, match="each persisted"):
+            threshold(column("mean").persist(), column("y").persist())
+    assert threshold(kept["mean"], kept.y) == expected

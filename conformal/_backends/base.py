@@ -81,6 +81,10 @@ class Backend(ABC):
     def take_rows(self, table: Array, rows: Array) -> Array:
         return self.asarray(table)[rows]
 
+    def gathered(self, values: Array) -> Array:
+        """Return the values with all their rows on each device, as work across rows needs."""
+        return values
+
     def row_sums(self, *arrays: Array) -> tuple[Array, ...]:
         """Sum each array along its last axis, in its own dtype."""
         return tuple(array.sum(axis=-1, dtype=array.dtype) for array in arrays)

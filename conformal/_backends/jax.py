@@ -77,8 +77,14 @@ class Jax(Backend):
     def take_rows(self, table: Array, rows: Array) -> Array:
         if not _rows_are_sharded(rows):
             return jnp.asarray(table)[rows]
-        whole = jax.sharding.reshard(jnp.asarray(table), PartitionSpec())  # type: ignore[no-untyped-call]
-        return whole.at[rows].get(out_sharding=jax.typeof(rows).sharding.spec)
+        return (
+            _replicated(jnp.asarray(table))
+            .at[rows]
+            .get(out_sharding=jax.typeof(rows).sharding.spec)
+        )
+
+    def gathered(self, values: Array) -> Array:
+        return _replicated(values) if _rows_are_sharded(values) else values
 
     def row_sums(self, *arrays: Array) -> tuple[Array, ...]:
         # XLA fuses no reduction of a single array, so that one goes in twice.
@@ -150,6 +156,10 @@ def backend_for(values: Array) -> Backend:
 def _rows_are_sharded(values: Array) -> bool:
     """Whether a mesh is part of the type. A gather or scatter must then say where its rows go."""
     return any(jax.typeof(values).sharding.spec)
+
+
+def _replicated(values: Array) -> Any:
+    return jax.sharding.reshard(values, PartitionSpec())  # type: ignore[no-untyped-call]
 
 
 @jax.custom_jvp

@@ -1,18 +1,21 @@
 """Rows that are usable, but look like a slip of the hand."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
 from conformal._arrays import sample_rows, to_numpy
 from conformal._backends import is_traced
-from conformal._errors import warn
+from conformal._errors import preview, warn
 from conformal._inputs.batch import Batch
 from conformal._inputs.checks import InputRule, describe_fault, flag_rows
+from conformal._inputs.names import BY_POSITION, Names, are_default, words
 from conformal._typing import Array
 
 _ENOUGH_ROWS = 10
+_SECOND_OF_A_PAIR = {"upper", "high", "hi", "max", "spread", "std", "sd", "sigma", "scale"}
 
 
 class SoftRules(NamedTuple):
@@ -56,4 +59,21 @@ def warn_if_probabilities(logits: Array) -> None:
         warn(
             f"y_pred {how}, so it looks like probabilities, but it is read as logits. Pass the "
             "model's logits, or use a score for probabilities without logits=True."
+        )
+
+
+def warn_if_pair_is_reversed(names: Names) -> None:
+    """Where `fit` saw no names to match, they may still say that the second column comes first."""
+    if len(names) != 2 or are_default(names):
+        return
+    first, second = (set(words(name)) for name in names)
+    levels = [
+        [word for word in own if isinstance(word, Decimal)]
+        for own in (first - second, second - first)
+    ]
+    is_descending = len(levels[0]) == len(levels[1]) == 1 and levels[0] > levels[1]
+    if (first - second) & _SECOND_OF_A_PAIR or is_descending:
+        warn(
+            f"y_pred has the columns {preview(names)}, which look reversed. fit saw no names, so "
+            f"they were read as (low, high) or (mean, spread). {BY_POSITION}"
         )

@@ -35,6 +35,7 @@ from conformal._tasks import probing
 from conformal._tasks.domain import Domain
 from conformal._tasks.hooks import IntervalHooks
 from conformal._tasks.inversion import Curve
+from conformal._tasks.precision import warn_if_too_coarse
 from conformal._tasks.task import (
     PValues,
     Task,
@@ -111,7 +112,7 @@ class IntervalTask(Task[IntervalHooks]):
         if not self.score.score_tags.verified:
             refuse_nan(self.score, any_in_row((ends[0] != ends[0]) | (ends[1] != ends[1])))
         if batch.origin.precision and self.schema.backend_precision is None:
-            self.warn_if_too_coarse(batch.origin.precision)
+            warn_if_too_coarse(self.schema, batch.origin.precision)
         ends = [batch.deliver(end) for end in ends]
         if batch.traced:
             valid = batch.valid_rows()

@@ -15,8 +15,9 @@ from conformal._inputs.schema import Schema, classification_schema, regression_s
 from conformal._tasks.data import CalibrationData
 from conformal._tasks.hooks import IntervalHooks, ScoreHooks, SetHooks
 from conformal._tasks.intervals import IntervalTask
+from conformal._tasks.options import SharedOptions
 from conformal._tasks.sets import SetTask
-from conformal._tasks.task import SharedOptions, Task
+from conformal._tasks.task import Task
 from conformal._typing import Array, ArrayLike
 
 

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat, field_validator, model_validator
 
-from conformal._arrays import any_known, sample_rows, to_numpy
+from conformal._arrays import any_known, to_numpy
 from conformal._backends import NUMPY, backend_of, is_resident, is_traced, under_any_settings
 from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
@@ -24,14 +23,14 @@ from conformal._inputs.per_row import (
     without_none,
 )
 from conformal._inputs.schema import Schema
-from conformal._inputs.suspects import SoftRules, warn_if_probabilities
-from conformal._kernels.rounding import EPSILON, allowance, coarsest, precision_of
+from conformal._inputs.suspects import SoftRules, warn_if_pair_is_reversed, warn_if_probabilities
+from conformal._kernels.rounding import allowance, coarsest, precision_of
 from conformal._kernels.softmax import Softmax
-from conformal._options import Options
 from conformal._results.base import Basis, Result, assemble
+from conformal._tasks import precision
 from conformal._tasks.data import CalibrationData
-from conformal._tasks.domain import Domain
 from conformal._tasks.hooks import ScoreHooks, Widener
+from conformal._tasks.options import SharedOptions
 from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array, ArrayLike
 
@@ -40,39 +39,6 @@ S = TypeVar("S", bound=ScoreHooks)
 
 # Maps a block, its scores, the threshold column of each score and a widener to p-values.
 PValues: TypeAlias = Callable[[Block, Array, Array, Widener | None], Array]
-
-_ROWS_TO_MEASURE = 64
-
-
-class SharedOptions(Options):
-    """The options that every calibrator with a score takes. `Calibrator` describes them."""
-
-    logits: bool = False
-    temperature: PositiveFloat = 1.0
-    allow_empty: bool = True
-    seed: NonNegativeInt = 0
-    side: Literal["both", "lower", "upper"] = "both"
-    joint: bool = True
-    bounds: tuple[float | None, float | None] | None = None
-    integer: bool = False
-
-    @field_validator("bounds", mode="before")
-    @classmethod
-    def _read_bounds(cls, bounds: Any) -> Any:
-        if bounds is None:
-            return None
-        if np.shape(bounds) != (2,):
-            raise ValueError(f"bounds must be (low, high), with None for no bound, not {bounds!r}.")
-        low, high = bounds
-        low, high = None if low == -np.inf else low, None if high == np.inf else high
-        return None if low is None and high is None else (low, high)
-
-    @model_validator(mode="after")
-    def _leave_room(self) -> Self:
-        domain = Domain.of(self.bounds, self.integer)
-        if domain.low > domain.high:
-            raise ValueError(f"bounds={self.bounds} leave no possible value. Pass (low, high).")
-        return self
 
 
 @dataclass(frozen=True)
@@ -148,7 +114,7 @@ class Task(ABC, Generic[S]):
         if batch.softmax and batch.softmax.logits:
             warn_if_probabilities(batch.values)
         if schema.repeats:
-            self._warn_if_noise_moves(batch)
+            precision.warn_if_noise_moves(schema, batch, self.options.logits)
         rounding, round_to = allowance(
             schema.precisions,
             batch.precision,
@@ -241,48 +207,10 @@ class Task(ABC, Generic[S]):
         """Judge all the rows of a fit together."""
         self.soft_rules.refuse_many(data.suspects)
         self.soft_rules.warn_of_rows(data.suspects)
-        self.warn_if_too_coarse()
+        precision.warn_if_too_coarse(self.schema)
 
     def warn_if_inflated(self, batch: Batch, thresholds: Thresholds) -> None:
-        """Warn if the allowance for another precision makes the results much larger."""
-        coarse = coarsest(batch.precision, *self.schema.precisions)
-        is_half = EPSILON[coarse] > EPSILON["float32"]
-        if batch.rounding is None or not self.schema.precisions - {batch.precision}:
-            return
-        at_fit = " and ".join(sorted(self.schema.precisions))
-        found = f"y_pred is {batch.precision}, and fit saw {at_fit}"
-        advice = "Calibrate and predict in one precision."
-        if batch.traced and is_half:
-            warn(f"{found}. The allowance for that can make results far larger. {advice}")
-        # With float32 it is rare, and too dear to measure for every small request.
-        if batch.traced or batch.n_rows < (1 if is_half else _ROWS_TO_MEASURE):
-            return
-        with np.errstate(all="ignore"):
-            block = batch.on_host("predict").block(sample_rows(batch.n_rows, _ROWS_TO_MEASURE))
-            threshold = to_numpy(thresholds.of(block))
-            wide, exact = (
-                self._sizes(b, threshold) for b in (block, block._replace(rounding=None))
-            )
-        finite = np.isfinite(exact)
-        if finite.any() and wide[finite].mean() > 1.5 * exact[finite].mean() > 0:
-            warn(
-                f"{found}. The allowance for that raises the mean size of the results from "
-                f"{exact[finite].mean():.3g} to {wide[finite].mean():.3g}, on a sample. {advice}"
-            )
-
-    def warn_if_too_coarse(self, precision: str | None = None) -> None:
-        """Warn if rounding the targets is a visible part of the model's error."""
-        schema = self.schema
-        precision = precision or coarsest(
-            schema.target_precision, schema.backend_precision or "float64", *schema.precisions
-        )
-        if schema.target_mass * EPSILON[precision] > 0.01 * schema.error_mass:
-            warn(
-                f"The targets are too large, next to the model's errors, for {precision}, so its "
-                "rounding will show in the intervals. Centre the targets"
-                + ", or use float64 (in JAX, jax_enable_x64)" * (precision != "float64")
-                + "."
-            )
+        precision.warn_if_inflated(self.schema, batch, thresholds, self._sizes)
 
     def _read(
         self, y_pred: ArrayLike, y_true: ArrayLike, per_row: dict[str, Any], beside: Array
@@ -300,8 +228,8 @@ class Task(ABC, Generic[S]):
             ]
             if (backend := backend_of(*leaders)) is not NUMPY:
                 values = backend.asarray(values)
-                precision = coarsest(numbers.precision, precision_of(values))
-                numbers = replace(numbers, precision=precision, origin=backend)
+                coarser = coarsest(numbers.precision, precision_of(values))
+                numbers = replace(numbers, precision=coarser, origin=backend)
         traced = not backend.is_numpy and backend.is_traced(values)
         lone_row = traced and self._is_lone_row(values)
         if lone_row:
@@ -310,6 +238,8 @@ class Task(ABC, Generic[S]):
         values = schema.conform(values)
         checks, softmax = self._preparation(values)
         order = None if numbers.names is None else schema.order_of(numbers, self._column_labels)
+        if numbers.names and not schema.names and self.score.input == "pair":
+            warn_if_pair_is_reversed(numbers.names)
         truth = None if y_true is None else self._read_truth(y_true, values, order is not None)
         return Batch(
             values,
@@ -352,19 +282,6 @@ class Task(ABC, Generic[S]):
     def _observe(self, batch: Batch) -> Schema:
         """Return the schema of this batch alone."""
         return self.schema
-
-    def _warn_if_noise_moves(self, batch: Batch) -> None:
-        """Identical rows share their noise, so other bits move a whole tie at once."""
-        at_fit = coarsest("float32", *self.schema.precisions)
-        lost_column = batch.values.ndim == 1 and self.schema.row_shape == (2,)
-        if EPSILON[batch.precision] > EPSILON[at_fit] or (
-            lost_column and (self.options.logits or batch.precision != "float64")
-        ):
-            warn(
-                "The model repeats its outputs, and y_pred has a lower precision or fewer columns "
-                "than at fit. The repeated rows then all get other noise, which can lose coverage. "
-                "Pass y_pred as at fit, or calibrate with ids."
-            )
 
     @cached_property
     def _hard_rules(self) -> tuple[InputRule, ...]:

@@ -18,7 +18,12 @@ from conformal._tasks.data import CalibrationData
 from conformal._tasks.spec import ScoreSpec, converted_once
 from conformal._tasks.task import Task
 from conformal._typing import ArrayLike
-from conformal.calibrators._online_state import OnlineState, check_receipt, rows_by_series
+from conformal.calibrators._online_state import (
+    OnlineState,
+    check_receipt,
+    rows_by_series,
+    warn_if_lag_is_hidden,
+)
 from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
 from conformal.calibrators._trackers import Adaptive, QuantileTracking, Rule
 from conformal.scores._names import BoxScoreLike, IntervalScoreLike, ScoreLike, SetScoreLike
@@ -233,6 +238,11 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
             else:
                 misses = task.misses(issued, y_true, data.n_rows)
                 rows_then = check_receipt(state, batch, issued)
+                if rows_then is None and (self._options.method, self._options.step) == (
+                    "pid",
+                    None,
+                ):
+                    warn_if_lag_is_hidden(state, batch, issued)
             _warn_of_overshoot(state.rule, data)
             return state.advanced(task, data, misses, rows_then)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from conformal._arrays import as_columns, to_numpy
-from conformal._errors import describe_rows
+from conformal._errors import describe_rows, warn
 from conformal._format.header import Record, Saved
 from conformal._inputs.batch import Batch
 from conformal._inputs.labels import Coded, Labels
@@ -159,6 +159,17 @@ def check_receipt(state: OnlineState, batch: Batch, issued: Result) -> Array | N
     if (other := state.task.differs(state.task.predict(batch, table), issued)).any():
         raise ValueError(f"issued was not made from y_pred in {describe_rows(other)}. {_OWN_ROWS}")
     return basis.cell_sizes[codes, 0]
+
+
+def warn_if_lag_is_hidden(state: OnlineState, batch: Batch, issued: Result) -> None:
+    """A rebuilt result that is unlike today's may be old, and does not say how old."""
+    now = state.task.predict(batch, state.table_for(batch, admit_new=True))
+    if state.task.differs(now, issued).any():
+        warn(
+            "issued is not what predict gives now, and does not say when it was made. If labels "
+            "come late, the threshold will swing. Store each result's n_calibration, and rebuild "
+            "it with that, as in Intervals(lower, upper, n_calibration=n)."
+        )
 
 
 def _share_of(state: OnlineState, batch: Batch, n_then: int) -> Array:

@@ -68,7 +68,7 @@ class Quantiles:
         p = self.sorted.p_values(scores, cells, own, self._task.shares, widen)
         if self._guarantee.fallback:
             components = np.broadcast_to(self._components[cells], scores.shape)
-            marginal = self._marginal.p_values(scores, components, own, self._task.shares, widen)
+            marginal = self.marginal.p_values(scores, components, own, self._task.shares, widen)
             return np.where(self._are_small(self._guarantee.alpha)[cells], marginal, p)
         return p
 
@@ -91,7 +91,7 @@ class Quantiles:
         """Answer for a few more rows without another pass over these, if that can be done."""
         if type(self) is not Quantiles or self.n_rows < max(_FEW_ROWS, recent.n_rows**2 / 16):
             return None
-        if isinstance(self.cells, SparseCells) or self._guarantee.fallback:
+        if isinstance(self.cells, SparseCells):
             return None
         if self.groups is not None and recent.per_row.groups is not None:
             groups = recent.per_row.groups.among(self.groups)
@@ -147,7 +147,7 @@ class Quantiles:
             by_cell = self._at_own_levels(alpha, self._thresholds)
             if self._guarantee.fallback:
                 marginal = self._at_own_levels(
-                    alpha, lambda at: self._marginal.thresholds(at)[self._components]
+                    alpha, lambda at: self.marginal.thresholds(at)[self._components]
                 )
                 by_cell = np.where(self._are_small(alpha), marginal, by_cell)
             basis = Basis(
@@ -193,12 +193,9 @@ class Quantiles:
         return self.cells.columns() if self.data.labels is None else np.zeros(self.cells.count, int)
 
     @cached_property
-    def _marginal(self) -> SortedScores:
+    def marginal(self) -> SortedScores:
         """All the rows, with a cell for each component."""
-        scores = as_columns(self.data.scores)
-        return SortedScores(
-            scores.ravel(), np.tile(np.arange(scores.shape[1]), len(scores)), scores.shape[1]
-        )
+        return _by_component(self.data)
 
     @cached_property
     def _cell_sizes(self) -> Any:
@@ -313,6 +310,8 @@ class _WithRecentRows(Quantiles):
         self.n_rows, self.cells = settled.n_rows + recent.n_rows, settled.cells
         newer = SortedScores(*_by_cell(recent, self.cells), self.cells.count)
         self.sorted = TwoRuns(settled.sorted, newer)
+        if guarantee.fallback:
+            self.marginal = TwoRuns(settled.marginal, _by_component(recent))
 
     def _thresholds(self, target: Target) -> Array:
         return self.sorted.thresholds(target)
@@ -364,3 +363,8 @@ def _by_cell(data: CalibrationData, cells: Cells) -> tuple[Array, Array]:
     return scores.ravel(), np.broadcast_to(
         cells.of(*_groups_and_columns(data)), scores.shape
     ).ravel()
+
+
+def _by_component(data: CalibrationData) -> SortedScores:
+    n_rows, width = as_columns(data.scores).shape
+    return SortedScores(data.scores.ravel(), np.tile(np.arange(width), n_rows), width)

@@ -11,6 +11,8 @@ from conformal._stats.window import Window
 
 _FORGETTING = 0.05
 _LAG_THAT_HALVES = 4
+# A level that is corrected late swings once its step times the lag nears pi / 2.
+_MOST_STEP_TIMES_LAG = Fraction(1, 2)
 
 
 class Tracker(NamedTuple):
@@ -92,7 +94,10 @@ class Adaptive(Rule):
         return tracker
 
     def _level(self, tracker: Tracker) -> Fraction:
-        return self.alpha - as_fraction(self.step) * self.excess(tracker)
+        step = as_fraction(self.step)
+        if tracker.lag * self.step > _MOST_STEP_TIMES_LAG:
+            step = _MOST_STEP_TIMES_LAG / Fraction(tracker.lag)
+        return self.alpha - step * self.excess(tracker)
 
 
 class QuantileTracking(Rule):
@@ -115,7 +120,9 @@ class QuantileTracking(Rule):
     def threshold(self, tracker: Tracker) -> float:
         if math.isinf(tracker.estimate):
             return math.inf
-        angle = float(self.excess(tracker)) / math.sqrt(tracker.judged + self._HEAD_START)
+        # Misses that were made before any could be corrected are no reason to give up.
+        patience = math.sqrt(tracker.judged + self._HEAD_START) + tracker.lag
+        angle = float(self.excess(tracker)) / patience
         if abs(angle) >= math.pi / 2:
             return math.copysign(math.inf, angle)
         return tracker.estimate + _gain(tracker) * math.tan(angle)

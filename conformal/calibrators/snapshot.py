@@ -16,6 +16,7 @@ from conformal._format.header import (
 from conformal._inputs.labels import Labels
 from conformal._kernels.rounding import coarsest
 from conformal._results.base import Basis, dense
+from conformal._tasks.precision import warn_if_too_coarse
 from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Table
@@ -102,7 +103,7 @@ class Snapshot(Generic[ResultType]):
 def take_snapshot(task: Task[Any], table: Table) -> Snapshot[Any]:
     jax, schema = _load_jax(), task.schema
     if schema.backend_precision is None:
-        task.warn_if_too_coarse(jax.precision)
+        warn_if_too_coarse(schema, jax.precision)
     # The thresholds are now rounded, so every prediction must allow for that.
     precision = coarsest(jax.precision or "float64", schema.backend_precision or "float64")
     task = replace(task, schema=replace(schema, backend_precision=precision))

@@ -28,7 +28,7 @@ from conformal.scores import Score
 from conformal.scores._registry import is_built_in, resolve_score
 from conformal.sklearn._estimators import calls_out, is_frozen, is_unchanged, own_copy, take_witness
 from conformal.sklearn._routing import check_nothing_to_route, route
-from conformal.sklearn._splits import Split, make_splits, take, take_params
+from conformal.sklearn._splits import Split, make_splits, take, take_params, warn_of_groups_left_out
 
 # All that one split fits: estimators by their role, and notes on them. It is a plain dict, so that
 # a pickle names no private class.
@@ -158,7 +158,10 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         if len(splits) > 1:
             return models, _fit_across(calibrator, outputs, tests, truth)
         if coverage_groups is not None:
-            coverage_groups = take(indexable(coverage_groups, y)[0], tests[0])
+            coverage_groups = indexable(coverage_groups, y)[0]
+            if not (self.calibrator_params or {}).get("fallback"):
+                warn_of_groups_left_out(coverage_groups, tests[0], len(y))
+            coverage_groups = take(coverage_groups, tests[0])
         per_row = {"groups": coverage_groups} | self._features(X, tests[0])
         return models, calibrator.fit(outputs[0], truth(tests[0]), **per_row)
 

@@ -26,7 +26,7 @@ def train_classifier(estimators: Estimators, X: Any, y: Array, params: FitParams
     estimator, own = clone(estimators["estimator"]), params["estimator"]
     seen, codes = np.unique(y, return_inverse=True)
     # XGBoost takes only the labels 0 to k - 1, and a split may lack a rare one.
-    if not is_from(final_step(estimator), "xgboost") or Labels(seen).are_positions:
+    if not is_from(_searched(estimator), "xgboost") or Labels(seen).are_positions:
         return {"point": estimator.fit(X, y, **_for_classes(own, Labels(seen), encode=False))}
     return {
         "point": estimator.fit(X, codes, **_for_classes(own, Labels(seen), encode=True)),
@@ -81,6 +81,13 @@ def class_outputs(model: Model, method: str, X: Any, classes: Labels, logits: bo
     )
     padded[:, classes.positions_of(own)] = outputs
     return padded
+
+
+def _searched(estimator: Any) -> Any:
+    """Return the estimator that sees the labels, inside any pipelines and searches."""
+    step = final_step(estimator)
+    is_search = hasattr(step, "param_grid") or hasattr(step, "param_distributions")
+    return _searched(step.estimator) if is_search else step
 
 
 def _for_classes(params: dict[str, Any], seen: Labels, *, encode: bool) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from conformal._errors import preview, warn
+from conformal._inputs.frames import is_series, series_values
 from conformal._inputs.labels import Labels, read_classes, read_labels
 from conformal._results.sets import PredictionSets
 from conformal._tasks.spec import ScoreSpec
@@ -96,7 +97,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         """
         require_y(y, self)
         ScoreSpec.of(self._score()).require_sets("ConformalClassifier")
-        y = column_or_1d(y, warn=True)
+        # scikit-learn would turn pandas' nullable integers and booleans into floats.
+        y = column_or_1d(series_values(y) if is_series(y) else y, warn=True)
         read_labels(y, "y")
         check_classification_targets(y)
         if not self._is_prefit and len(np.unique(y)) < 2:

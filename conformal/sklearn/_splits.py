@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, ShuffleSplit, check_cv
 from sklearn.utils import _safe_indexing, indexable
 
-from conformal._errors import warn
+from conformal._errors import preview, warn
 from conformal._inputs.per_row import read_groups
 from conformal._typing import Array, ArrayLike
 
@@ -68,6 +68,16 @@ def take_params(params: Mapping[str, Any], rows: Array, n_rows: int) -> dict[str
         name: _safe_indexing(indexable(value)[0], rows) if is_per_row(value) else value
         for name, value in params.items()
     }
+
+
+def warn_of_groups_left_out(coverage_groups: ArrayLike, held_out: Array, n_rows: int) -> None:
+    groups = read_groups(coverage_groups, n_rows)
+    if len(absent := np.setdiff1d(groups.codes, groups.codes[held_out])):
+        warn(
+            f"No row of the coverage_groups {preview(groups.distinct.array[absent].tolist())} was "
+            "held out to calibrate, so they will be refused as unseen. Pool rare groups, or pass "
+            'calibrator_params={"fallback": "marginal"}.'
+        )
 
 
 def _splitter(cv: Any, seed: Any, has_groups: bool) -> Any:

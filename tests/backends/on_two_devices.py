@@ -5,7 +5,8 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from conformal import Calibrator, get_score
+from conformal import Calibrator, conformal_quantile, get_score
+from conformal.training import size_loss
 from problems import problem
 
 jax.config.update("jax_num_cpu_devices", 2)
@@ -40,3 +41,15 @@ for name, options in [
         )
         np.testing.assert_allclose(scores, calibrator.scores_, atol=1e-5)
     print(name)
+
+
+def across_rows(probs, y):
+    return conformal_quantile(probs[:, 0], 0.1), size_loss(probs, y)
+
+
+data = problem("lac", rng, 400)
+mesh = jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Explicit,))
+sharded = jax.device_put(data, NamedSharding(mesh, P("rows")))
+expected = jax.jit(across_rows)(*data)
+with jax.set_mesh(mesh):
+    np.testing.assert_allclose(jax.jit(across_rows)(*sharded), expected, rtol=1e-5)

@@ -62,7 +62,12 @@ def test_many_groups_times_many_classes(weighted, rng):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("difference", {"delta": 0.1}), ("lac", {"class_conditional": True})]
+    ("name", "options"),
+    [
+        ("difference", {"delta": 0.1}),
+        ("lac", {"class_conditional": True}),
+        ("lac", {"class_alpha": {0: 5e-5}, "fallback": "marginal"}),
+    ],
 )
 @pytest.mark.parametrize("grouped", [False, True])
 def test_single_rows_between_predictions(name, options, grouped, rng):

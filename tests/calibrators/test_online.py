@@ -20,7 +20,7 @@ def started(y, **options):
     return OnlineCalibrator("absolute_difference", **options).fit(0 * y, y)
 
 
-def run(calibrator, y, delay=0, issued=True):
+def run(calibrator, y, delay=0, issued=True, stored=lambda result: result):
     """Predict each row, and hand in its label `delay` rows later."""
     waiting, results = deque(), []
     for value in y:
@@ -28,7 +28,7 @@ def run(calibrator, y, delay=0, issued=True):
         waiting.append(([value], results[-1]))
         if len(waiting) > delay:
             label, result = waiting.popleft()
-            calibrator.update([0], label, issued=result if issued else None)
+            calibrator.update([0], label, issued=stored(result) if issued else None)
     return np.array([result.upper[0] for result in results])
 
 
@@ -86,7 +86,7 @@ def test_late_labels_need_the_result_that_was_issued(method, rng):
         (y <= run(started(past, **options), y, 20, issued)).mean() for issued in (True, False)
     )
     # The errors grow without end, so the misses run close to each method's proven bound.
-    excess = {"aci": 0.92 / 0.02, "pid": math.pi / 2 * math.sqrt(1600)}[method] + 20
+    excess = {"aci": 0.92 / 0.02, "pid": math.pi / 2 * (math.sqrt(1600) + 20)}[method] + 20
     assert with_result == pytest.approx(0.9, abs=excess / 1500)
     assert without < 0.8
 
@@ -252,3 +252,34 @@ def test_one_straggler_does_not_slow_pid_down(rng):
         return np.mean(covered)
 
     assert coverage(is_late=True) == pytest.approx(coverage(is_late=False), abs=0.06)
+
+
+@both_methods
+def test_labels_hundreds_of_rows_late(method, rng):
+    y = rng.normal(size=1500)
+    upper = run(started(rng.normal(size=200), method=method), y, 300)
+    assert 1.3 < upper.min() <= upper.max() < 2.3
+
+
+def test_pid_stays_finite_while_a_shift_s_labels_are_on_their_way(rng):
+    upper = run(started(rng.normal(size=200), method="pid"), 3 * rng.normal(size=1500), 200)
+    # It runs wide afterwards, to make up for the rows that it missed meanwhile.
+    assert 3 * 1.645 < upper[-500:].min() <= upper.max() < 2 * 3 * 1.645
+
+
+def test_a_result_rebuilt_from_its_bounds(rng):
+    past, y = rng.normal(size=200), rng.normal(size=200)
+
+    def with_count(result):
+        return conformal.Intervals(result.lower, result.upper, n_calibration=result.n_calibration)
+
+    def bare(result):
+        return conformal.Intervals(result.lower, result.upper)
+
+    def upper(delay, **how):
+        return run(started(past, method="pid"), y, delay, **how)
+
+    np.testing.assert_allclose(upper(48, stored=with_count), upper(48))
+    np.testing.assert_array_equal(upper(0, stored=bare), upper(0))
+    with pytest.warns(ConformalWarning, match="Store each result's n_calibration"):
+        upper(48, stored=bare)

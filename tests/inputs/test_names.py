@@ -306,3 +306,14 @@ def test_kindred_names_of_one_column_are_no_slip(rng):
     y_pred = frame[["q95", "q50"]].set_axis(["price_pred", "volume_hat"], axis=1)
     with pytest.raises(ValueError, match="another order"):
         Calibrator("absolute_difference").fit(y_pred, y_pred.set_axis(["volume", "price"], axis=1))
+
+
+@pytest.mark.parametrize(
+    "names", [("lower", "upper"), ("q0.05", "q0.95"), ("lo-90", "hi-90"), ("mean", "std")]
+)
+def test_a_reversed_pair_after_a_fit_without_names(names, rng):
+    pair, y = problem("cqr", rng, 50)
+    calibrator, frame = Calibrator("cqr").fit(pair, y), pd.DataFrame(pair, columns=names)
+    assert_same(calibrator.predict(frame), calibrator.predict(pair))
+    with pytest.warns(ConformalWarning, match="look reversed"):
+        calibrator.predict(frame.iloc[:, ::-1])

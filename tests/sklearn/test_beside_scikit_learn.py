@@ -420,3 +420,24 @@ def test_the_names_of_several_targets():
     np.testing.assert_array_equal(
         intervals.contains(y[["far", "near"]]), intervals.contains(y.to_numpy())
     )
+
+
+def test_xgboost_inside_a_search_takes_names_as_labels(rng):
+    X, y = rng.normal(size=(80, 2)), np.array(["cat", "owl"] * 40)
+    X[:, 0] += 9 * (y == "owl")
+    search = ms.GridSearchCV(XGBClassifier(n_estimators=3), {"max_depth": [1]}, cv=2)
+    np.testing.assert_array_equal(ConformalClassifier(search).fit(X, y).predict(X), y)
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("boolean", "b"), ("Int64", "i")])
+def test_nullable_labels_keep_their_kind(dtype, kind, rng):
+    X, y = rng.normal(size=(80, 2)), pd.Series([0, 1] * 40).astype(dtype)
+    model = ConformalClassifier(LogisticRegression()).fit(X, y)
+    assert model.classes_.dtype.kind == model.predict(X).dtype.kind == kind
+
+
+def test_a_coverage_group_that_misses_the_held_out_rows(rng):
+    X, y, groups = rng.normal(size=(80, 2)), np.arange(80) % 2, ["rare"] + ["usual"] * 79
+    model = ConformalClassifier(LogisticRegression(), cv=[(np.arange(40), np.arange(40, 80))])
+    with pytest.warns(ConformalWarning, match="coverage_groups 'rare'.*fallback"):
+        model.fit(X, y, coverage_groups=groups)
