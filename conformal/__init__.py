@@ -2,6 +2,7 @@
 
 from conformal._errors import ConformalWarning, NotFittedError
 from conformal._exports import publish
+from conformal._forecasts.report import ForecastReport
 from conformal._format import release_0_1
 from conformal._quantile import conformal_quantile
 from conformal._results.boxes import Boxes
@@ -12,6 +13,7 @@ from conformal.calibrators import (
     ConditionalCalibrator,
     CQRCalibrator,
     CrossCalibrator,
+    ForecastCalibrator,
     OnlineCalibrator,
     Rejector,
     RiskCalibrator,
@@ -41,6 +43,8 @@ __all__ = [
     "ConformalWarning",
     "CrossCalibrator",
     "Distributions",
+    "ForecastCalibrator",
+    "ForecastReport",
     "Intervals",
     "NotFittedError",
     "OnlineCalibrator",

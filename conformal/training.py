@@ -47,8 +47,9 @@ def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -
     3.0
     """
     target = Target(_Relaxation(alpha=alpha, smoothness=smoothness).alpha)
-    values = jnp.asarray(as_column(as_numbers(scores, "scores").values, "scores"), dtype=float)
-    values, k = backend_of(values).gathered(values), target.rank(len(values))
+    column = as_column(as_numbers(scores, "scores").values, "scores")
+    values = jnp.asarray(backend_of(column).gathered(column), dtype=float)
+    k = target.rank(len(values))
     if k > len(values):
         raise ValueError(
             f"alpha={alpha:g} needs at least {target.rows_needed} scores to calibrate on, but "

@@ -8,6 +8,7 @@ import numpy as np
 from conformal._arrays import as_columns, namespace, to_numpy
 from conformal._results.base import Basis, Measures, Result, fill, in_fifths
 from conformal._results.ends import comparable, read_ends
+from conformal._stats.winkler import interval_scores
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
 
 
@@ -110,14 +111,9 @@ class _IntervalMeasures(Measures[Intervals]):
         return super().is_everything() if not self._side else (self._bounds == np.inf).any(axis=1)
 
     def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, Any]:
-        if self._side:
-            margins = self._margins(y_true)
-            with np.errstate(invalid="ignore"):
-                scores = np.where(margins >= 0, margins, margins * (1 - 1 / alpha))
-            return {"interval_score": float(scores.mean()), "side": self._side}
         y, lower, upper = self._comparable(y_true)
-        outside = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
-        return {"interval_score": float((to_numpy(self.result.width) + 2 / alpha * outside).mean())}
+        scores = interval_scores(lower, upper, y, alpha, self._side)
+        return {"interval_score": float(scores.mean()), "side": self._side}
 
     def _binned_sizes(self) -> tuple[Array, Array]:
         if not self._side:

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
+import numpy as np
+
 from conformal._errors import NotFittedError
 from conformal._format import archive, release_0_1
 from conformal._format.header import Header, Saved, ScoringRecord, plain, require_known_version
@@ -103,7 +105,7 @@ class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
         self, options: OwnOptions, spec: Any = None, state: OwnState | None = None
     ) -> None:
         self._core = Core(options, spec, state)
-        warn_if_confidence_level(getattr(options, "alpha", 0))
+        warn_if_confidence_level(np.max(getattr(options, "alpha", 0)))
 
     @property
     def _options(self) -> OwnOptions:

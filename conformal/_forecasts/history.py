@@ -1,0 +1,93 @@
+"""What each series has shown so far."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from conformal._forecasts.grid import LONG_AGO, NEVER
+from conformal._forecasts.ledger import Outcomes
+from conformal._forecasts.scales import Sums, latest_recency, recency
+from conformal._typing import Array
+
+# An error counts as at most this many scales, so that one wild actual is forgotten in time.
+_WILDEST, _WILDEST_IF_NEW = 20, 1000
+
+
+class History(NamedTuple):
+    """A row for each series.
+
+    Attributes:
+        weights: As in `Sums`, at the series' clock.
+        squares: Likewise.
+        sizes: Likewise.
+        latest: The weight and the sum of the absolute errors of the last few steps.
+        clock: The steps from the backtest's last origin to the latest.
+        n_issued: How many origins have been issued.
+        last_origin: The latest origin.
+        last_times: Its times.
+        known_until: The time of the latest actual that has been learned from.
+    """
+
+    weights: Array
+    squares: Array
+    sizes: Array
+    latest: Array
+    clock: Array
+    n_issued: Array
+    last_origin: Array
+    last_times: Array
+    known_until: Array
+
+    @classmethod
+    def of_new(cls, n_series: int, n_horizons: int) -> "History":
+        wide = n_series, n_horizons
+        return cls(
+            weights=np.zeros(wide),
+            squares=np.zeros(wide),
+            sizes=np.zeros((n_series, 1)),
+            latest=np.zeros((n_series, 2)),
+            clock=np.zeros(n_series, np.int64),
+            n_issued=np.zeros(n_series, np.int64),
+            last_origin=np.full(n_series, LONG_AGO),
+            last_times=np.full(wide, NEVER),
+            known_until=np.full(n_series, LONG_AGO),
+        )
+
+    @property
+    def sums(self) -> Sums:
+        return Sums(self.weights, self.squares, self.sizes)
+
+    def grown(self, n_series: int) -> "History":
+        if n_series == len(self.clock):
+            return self
+        more = History.of_new(n_series - len(self.clock), self.weights.shape[1])
+        return History(*map(np.concatenate, zip(self, more, strict=True)))
+
+    def after_learning(self, outcomes: Outcomes) -> "History":
+        series, n_horizons = outcomes.series, self.weights.shape[1]
+        history = self.copied(*Sums._fields, "latest", "known_until")
+        wildest = np.where(
+            outcomes.scales > 0,
+            _WILDEST * outcomes.scales,
+            _WILDEST_IF_NEW * outcomes.scales_if_new,
+        )
+        errors = np.minimum(np.abs(outcomes.actual - outcomes.forecast), wildest)
+        age = self.clock[series] - outcomes.clock - outcomes.columns - 1
+        weights, cells = (
+            outcomes.sign * recency(age, n_horizons),
+            series * n_horizons + outcomes.columns,
+        )
+        np.add.at(history.weights.ravel(), cells, weights)
+        np.add.at(history.squares.ravel(), cells, weights * errors**2)
+        np.add.at(history.sizes.ravel(), series, weights * np.abs(outcomes.forecast))
+        weights = outcomes.sign * outcomes.share * latest_recency(age, n_horizons)
+        np.add.at(history.latest.ravel(), 2 * series, weights)
+        np.add.at(history.latest.ravel(), 2 * series + 1, weights * errors)
+        np.maximum.at(history.known_until, series, outcomes.times)
+        if (outcomes.sign < 0).any():  # rounding may take back more than was added
+            for sums in history.sums:
+                np.maximum(sums, 0, out=sums)
+        return history
+
+    def copied(self, *names: str) -> "History":
+        return self._replace(**{name: getattr(self, name).copy() for name in names})
