@@ -82,11 +82,14 @@ def read_level(value: Any, name: str = "alpha") -> float:
     )
 
 
-def warn_if_confidence_level(alpha: float) -> None:
-    if alpha >= 0.8:
+def warn_if_confidence_level(level: float, name: str = "alpha") -> None:
+    if level >= 0.8:
+        meaning, aim = "share of rows that may be missed", "coverage"
+        if name == "delta":
+            meaning, aim = "chance of falling short", "confidence"
         warn(
-            f"alpha={alpha:g} is the share of rows that may be missed, not the confidence level. "
-            f"For {100 * alpha:.4g}% coverage, pass alpha={1 - alpha:.3g}."
+            f"{name}={level:g} is the {meaning}, not the confidence level. "
+            f"For {100 * level:.4g}% {aim}, pass {name}={1 - level:.3g}."
         )
 
 

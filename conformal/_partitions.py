@@ -58,10 +58,7 @@ def partitions(y_pred: Any, **others: Any) -> tuple[list[Any], list[dict[str, An
 def _refuse_separate_shuffles(arguments: dict[str, Any]) -> None:
     """A shuffle leaves a partition's rows in the order that they arrived, anew in each run."""
     graphs = {name: _graph(value) for name, value in arguments.items()}
-    shuffles = {
-        name: {key[0] for key in graph if key_split(key) in _UNORDERED}
-        for name, graph in graphs.items()
-    }
+    shuffles = {name: _shuffles(graph) for name, graph in graphs.items()}
     kept = {name: _persisted_columns(arguments[name], graph) for name, graph in graphs.items()}
     for name in shuffles:
         if kept[name] and kept["y_pred"] and not kept[name] & kept["y_pred"]:
@@ -83,6 +80,20 @@ def _refuse_separate_shuffles(arguments: dict[str, Any]) -> None:
         warn(message)
 
 
+def warn_if_order_changes(y_pred: Any) -> None:
+    """A lazy result runs a shuffle anew, so its rows need not be those of the frame."""
+    graph = _graph(y_pred[0] if isinstance(y_pred, tuple) else y_pred)
+    if _shuffles(graph) and not _sorts(graph):
+        warn(
+            "y_pred comes from a shuffle or a merge, whose rows are in another order in each run. "
+            "To pair the result with the frame's rows, call persist on the frame first."
+        )
+
+
+def _shuffles(graph: Mapping[Any, Any]) -> set[Any]:
+    return {key[0] for key in graph if key_split(key) in _UNORDERED}
+
+
 def _graph(value: Any) -> Mapping[Any, Any]:
     if not hasattr(value, "__dask_graph__"):
         return {}
@@ -91,8 +102,14 @@ def _graph(value: Any) -> Mapping[Any, Any]:
 
 def _persisted_columns(value: Any, graph: Mapping[Any, Any]) -> set[Any]:
     """Name the parts of frames that were computed already, and so have lost their history."""
-    names = {key[0] for key, task in graph.items() if not isinstance(task, Task | Alias | DataNode)}
-    return {name for name in names if hasattr(value, "expr") or "values" in name.split("-")}
+    names = {
+        key[0]
+        for key, task in graph.items()
+        if not isinstance(task, Task | Alias | DataNode | tuple)
+    }
+    # An array's lengths are unknown only if it came from a frame, or from a mask.
+    is_from_frame = hasattr(value, "expr") or (bool(names) and np.isnan(value.shape[0]))
+    return {name for name in names if is_from_frame or "values" in name.split("-")}
 
 
 def _sorts(graph: Mapping[Any, Any]) -> bool:

@@ -7,13 +7,16 @@ Each partition is scored where it lives, and only scores travel. The results equ
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import chain
 from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 
 from conformal._errors import needs_extra
+from conformal._inputs.classes import labels_seen
+from conformal._inputs.labels import label_array
 from conformal._inputs.per_row import require_as_at_fit, without_none
-from conformal._partitions import compute, delayed, opaque, partitions
+from conformal._partitions import compute, delayed, opaque, partitions, warn_if_order_changes
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
@@ -65,7 +68,11 @@ def fit(
     if not filled:
         raise ValueError("There are no calibration rows. Pass some held-out rows.")
     core = calibrator.__conformal_core__()
-    blank = delayed(_learn)(opaque(core.spec), *filled[0]).compute()
+    learn = partial(delayed(_learn), opaque(core.spec), *filled[0])
+    blank, has_unseen_names = learn().compute()
+    if has_unseen_names:  # only the labels can say how those classes are spelt
+        seen = compute([delayed(_run)(_labels, *part) for part in filled], progress=False)
+        blank, _ = learn(opaque(label_array(dict.fromkeys(chain(*seen))))).compute()
     work = opaque(partial(_score, blank, core.options))
     results = compute([delayed(_run)(work, *part) for part in filled], progress)
     tasks, scored = zip(*results, strict=True)
@@ -125,6 +132,7 @@ def predict(
         _predict, state.task, state.thresholds(calibrator.alpha if alpha is None else alpha)
     )
     sizes, parts = partitions(y_pred, **per_row)
+    warn_if_order_changes(y_pred)
     sent = opaque(work)
     jobs = [delayed(_run)(sent, *part) for part in enumerate(parts)]
 
@@ -150,12 +158,21 @@ def _require_split(calibrator: object) -> None:
         )
 
 
-def _learn(spec: ScoreSpec, index: int, part: dict[str, Any]) -> Task[Any]:
+def _learn(
+    spec: ScoreSpec, index: int, part: dict[str, Any], labels: Array | None = None
+) -> tuple[Task[Any], bool]:
+    """Return a task for rows like these, and whether a named class is missing from them."""
     with _in_partition(index):
         others = dict(part)
-        numbers = spec.read(others.pop("y_pred"))
-        spec.refuse_unusable(numbers, part["y_true"])
-        return spec.learn(numbers, **others)
+        numbers, y_true = spec.read(others.pop("y_pred")), others.pop("y_true")
+        spec.refuse_unusable(numbers, y_true)
+        task = spec.learn(numbers, y_true if labels is None else labels, **others)
+        by_names = spec.makes_sets and spec.classes is None and numbers.names is not None
+        return task, by_names and len(labels_seen(y_true)) < len(numbers.names or ())
+
+
+def _labels(y_true: ArrayLike, **others: Any) -> tuple[Any, ...]:
+    return labels_seen(y_true)
 
 
 def _score(

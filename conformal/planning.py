@@ -5,7 +5,7 @@ import numpy as np
 from conformal._inputs.checks import require_finite
 from conformal._inputs.containers import as_column, as_numbers
 from conformal._kernels.rounding import round_to
-from conformal._options import read_level
+from conformal._options import read_level, warn_if_confidence_level
 from conformal._stats.ranks import Target
 from conformal._typing import Array, ArrayLike, IntArray
 
@@ -31,6 +31,8 @@ def rows_needed(alpha: float, *, delta: float | None = None, tolerance: float | 
     (9, 29, 602)
     """
     alpha, delta = read_level(alpha), None if delta is None else read_level(delta, "delta")
+    warn_if_confidence_level(alpha)
+    warn_if_confidence_level(delta or 0, "delta")
     if tolerance is None:
         return Target(alpha, delta).rows_needed
     from scipy.special import betainc

@@ -164,3 +164,18 @@ def test_columns_of_a_shuffled_frame_stay_with_their_rows(rng):
         with pytest.warns(conformal.ConformalWarning, match="each persisted"):
             threshold(column("mean").persist(), column("y").persist())
     assert threshold(kept["mean"], kept.y) == expected
+    with pytest.warns(conformal.ConformalWarning, match="each persisted"):
+        threshold((moved["mean"].values + 0).persist(), (moved.y.values + 0).persist())
+    calibrator = Calibrator("absolute_difference").fit(frame["mean"], frame.y)
+    with pytest.warns(conformal.ConformalWarning, match="another order in each run"):
+        conformal.dask.predict(calibrator, moved["mean"])
+    lower, _ = conformal.dask.predict(calibrator, kept["mean"])
+    np.testing.assert_array_equal(lower.compute(), calibrator.predict(kept["mean"].compute()).lower)
+
+
+def test_a_class_that_the_first_partition_lacks_is_spelt_as_its_labels_are(rng):
+    probs = pd.DataFrame(rng.dirichlet([1, 1, 1], 90), columns=["cat", "dog", "sea_lion"])
+    y = pd.Series(["cat", "dog"] * 30 + ["Sea Lion"] * 30)
+    found = conformal.dask.fit(Calibrator("lac"), dd.from_pandas(probs, npartitions=3), y)
+    assert found.classes_.tolist() == ["cat", "dog", "Sea Lion"]
+    np.testing.assert_array_equal(found.scores_, Calibrator("lac").fit(probs, y).scores_)

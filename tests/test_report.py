@@ -6,7 +6,16 @@ import pytest
 from scipy import stats
 from sklearn.metrics import mean_pinball_loss
 
-from conformal import Boxes, Calibrator, Intervals, PredictionSets, Rejector, evaluate, metrics
+from conformal import (
+    Boxes,
+    Calibrator,
+    ConditionalCalibrator,
+    Intervals,
+    PredictionSets,
+    Rejector,
+    evaluate,
+    metrics,
+)
 from problems import ALL, problem
 
 
@@ -177,3 +186,24 @@ def test_a_group_is_judged_by_its_own_worst_output(rng):
     report = evaluate(intervals, y * [1.2, 1] + np.outer(groups, [0, 50]), groups=groups)
     assert report.by_group[True] == (0, 30)
     assert report.verdict.startswith("The group True")
+
+
+def test_a_small_group_among_features_is_judged_by_its_own_rows(rng):
+    features, too_low = np.arange(220) < 20, 0
+    for _ in range(200):
+        calibrator = ConditionalCalibrator("absolute_difference")
+        calibrator.fit(np.zeros(220), rng.normal(size=220), features=features)
+        result = calibrator.predict(np.zeros(500), features=np.ones(500))
+        too_low += not evaluate(result, rng.normal(size=500)).consistent
+    assert stats.binom.ppf(0.001, 200, 0.03) <= too_low <= stats.binom.ppf(0.999, 200, 0.05)
+
+
+def test_a_one_sided_bound_stays_one_sided_within_a_known_range(rng):
+    y = rng.exponential(size=200)
+    plain, bounded = (
+        evaluate(
+            Calibrator("difference", side="upper", bounds=bounds).fit(y * 0, y).predict(y * 0), y
+        )
+        for bounds in (None, (0, None))
+    )
+    assert (bounded.side, bounded.interval_score) == ("upper", plain.interval_score)

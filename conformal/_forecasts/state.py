@@ -84,7 +84,7 @@ class ForecastState:
             return self._one_turn(grid, keep)
         lower, upper = np.empty((2, *grid.times.shape, len(self.options.alphas)))
         for rows in (turn == at for at in range(turn.max(initial=-1) + 1)):
-            state, lower[rows], upper[rows] = state._one_turn(grid.take(rows), keep=True)
+            state, lower[rows], upper[rows] = state.bands(grid.take(rows), keep=True)
         return state, lower, upper
 
     def outcome(self) -> tuple[Totals, int]:

@@ -43,7 +43,7 @@ def classes_from_names(names: Names, y_true: ArrayLike | None) -> Labels | None:
         return None
     if y_true is None:
         return Labels.of(names)
-    seen = _labels_seen(y_true)
+    seen = labels_seen(y_true)
     if seen and set(seen) <= set(names):
         return Labels.of(names)
     positions = find_names(names, seen, spelling)
@@ -91,7 +91,7 @@ def check_single_column(name: Any, *pairs: Names | None) -> None:
             return
 
 
-def _labels_seen(y_true: ArrayLike) -> Names:
+def labels_seen(y_true: ArrayLike) -> Names:
     values = squeeze_column(as_array(y_true, "y_true"))
     if values.ndim > 1 or is_traced(values):
         return names_of(y_true) or ()

@@ -42,8 +42,13 @@ class Numbers:
         )
 
 
-def as_numbers(value: ArrayLike, name: str, *, pair: bool = False) -> Numbers:
-    """Read a numeric argument. Missing entries become NaN, for the checks to report."""
+def as_numbers(
+    value: ArrayLike, name: str, *, pair: bool = False, at_fit: Names | None = None
+) -> Numbers:
+    """Read a numeric argument. Missing entries become NaN, for the checks to report.
+
+    A `pair` may be a tuple of two columns. If only one is named, the other has its name `at_fit`.
+    """
     if isinstance(value, Numbers):
         return value
     if type(value) is np.ndarray and (precision := value.dtype.type.__name__) in EPSILON:
@@ -51,6 +56,11 @@ def as_numbers(value: ArrayLike, name: str, *, pair: bool = False) -> Numbers:
     if pair and type(value) is not frames.Columns and isinstance(value, tuple) and len(value) == 2:
         columns = [as_numbers(column, name) for column in value]
         names = tuple(column.names[0] for column in columns if column.names)
+        if len(names) == 1 and at_fit:
+            names = tuple(
+                (column.names or [own])[0] for column, own in zip(columns, at_fit, strict=True)
+            )
+            return _join_columns(columns, name, names)
         return _join_columns(columns, name, names if len(set(names)) == 2 else None)
     _refuse_unsupported(value, name)
     values = None if _must_go_by_column(value) else as_array(value, name)

@@ -17,6 +17,9 @@ Names: TypeAlias = tuple[Any, ...]
 OutputNames: TypeAlias = tuple[Names | None, Names | None, bool]
 
 _WORD = re.compile(r"[0-9]+(?:\.[0-9]+)?|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
+_WHICH_ROWS = re.compile(
+    "cal(ib(ration)?)?|val(id(ation)?)?|train(ing)?|test|dev|eval|holdout|oof|new|live|prod|future"
+)
 
 BY_POSITION = "To read the columns by position, pass a plain array."
 
@@ -133,9 +136,9 @@ def words(name: Any) -> list[Any]:
 
 
 def _are_kin(first: Any, second: Any) -> bool:
-    """Whether two names, as "pred_cal" and "pred_test", share a word and all their numbers."""
+    """Whether two names, as "pred_cal" and "pred_test", differ only in which rows they speak of."""
     mine, theirs = set(words(first)), set(words(second))
-    return bool(mine & theirs) and all(isinstance(word, str) for word in mine ^ theirs)
+    return bool(mine & theirs) and all(_WHICH_ROWS.fullmatch(str(word)) for word in mine ^ theirs)
 
 
 def _are_numbered(names: Names) -> bool:

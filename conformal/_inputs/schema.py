@@ -121,7 +121,7 @@ class Schema:
         at_fit = self.names if len(self.names or ()) == len(names or ()) else None
         return column_order("y_pred", names, at_fit, labels or self.names_of("y_true"))
 
-    def read_targets(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
+    def read_targets(self, y_true: ArrayLike, y_pred: Array, names: OutputNames) -> Numbers:
         """Read regression targets, one row for each row of `y_pred`."""
         targets = as_numbers(y_true, "y_true")
         values, shape = squeeze_column(targets.values), (y_pred.shape[0], *self.target_shape)
@@ -133,19 +133,23 @@ class Schema:
         targets = replace(targets, values=values.reshape(shape))
         if not self.target_shape:
             return targets
+        of_truth, of_outputs, moved = names
         if moved and (targets.names is None or are_default(targets.names)):
             raise ValueError(
                 "The columns of y_pred have moved since fit, and y_true has no names to follow "
                 f"them by. Name its columns, or pass both in the order {preview(self.names or ())}."
             )
-        return targets.in_order(column_order("y_true", targets.names, *self.output_names()[:2]))
+        return targets.in_order(column_order("y_true", targets.names, of_truth, of_outputs))
 
-    def output_names(self, moved: bool = False) -> OutputNames:
-        """What `y_true` and `y_pred` called a regression's several outputs."""
+    def output_names(
+        self, names: Names | None = None, order: list[int] | None = None
+    ) -> OutputNames:
+        """What `y_true` and `y_pred` call several outputs. New `names` count if `fit` saw none."""
         if not self.target_shape:
             return None, None, False
-        predicted = self.names if self.row_shape == self.target_shape else None
-        return self.names_of("y_true"), predicted, moved
+        names = self.names or (tuple(names[at] for at in order) if names and order else names)
+        predicted = names if self.row_shape == self.target_shape else None
+        return self.names_of("y_true"), predicted, order is not None
 
 
 def classification_schema(
@@ -193,7 +197,7 @@ def regression_schema(y_pred: Numbers, y_true: ArrayLike, kind: InputKind) -> Sc
     schema = Schema(row_shape, target_shape, y_pred.names)
     if not (target_shape and truth.names):
         return schema
-    names = schema.read_targets(truth, values, moved=False).names or ()
+    names = schema.read_targets(truth, values, schema.output_names()).names or ()
     return replace(schema, other_names=(("y_true", names),))
 
 

@@ -37,6 +37,9 @@ class Basis(NamedTuple):
         n_calibration: The number of calibration rows.
         cell_sizes: What the rows behind each threshold are worth: (groups, 1 or classes). None if
             all the rows stand behind every threshold, and count alike.
+        by_features: Whether `cell_sizes` holds, in place of that, the coordinates of each distinct
+            row of features, scaled so that a row's squared length is one over its worth.
+        side: The end that is bounded, where the calibrator bounds only one.
         promised: Whether alpha is a promise, and not just a description.
         joint: Whether a row's outputs are covered together.
         classes: The label of each column, in classification.
@@ -54,6 +57,8 @@ class Basis(NamedTuple):
     output_names: OutputNames = (None, None, False)
     class_levels: tuple[float, ...] | None = None
     receipt: dict[str, Any] | None = None
+    by_features: bool = False
+    side: str | None = None
 
 
 class Result(ABC):
@@ -207,6 +212,9 @@ class Measures(ABC, Generic[R]):
         if not hasattr(sizes, "toarray"):
             sizes = to_numpy(sizes).reshape(-1, *sizes.shape[-2:])[0]  # vmap repeats it
         rows = np.zeros(len(self.result), int) if self.groups is None else to_numpy(self.groups)
+        if self.basis.by_features:
+            mean = sizes[rows[part]].mean(axis=0)
+            return max(1 / float(mean @ mean), 1 / alpha - 1) if mean.any() else None
         classes = self.true_classes(y_true) if sizes.shape[1] > 1 else None
         keys = rows * sizes.shape[1] + (0 if classes is None else classes.codes)
         cells, counts = np.unique(keys[part], return_counts=True)

@@ -123,7 +123,9 @@ class _IntervalMeasures(Measures[Intervals]):
 
     @cached_property
     def _side(self) -> str | None:
-        """The only end that is ever finite, if the intervals are one-sided bounds."""
+        """The end that is bounded, if only one is. Intervals built by hand do not say."""
+        if self.basis.side:
+            return self.basis.side
         has_lower, has_upper = (
             (self.result.lower > -np.inf).any(),
             (self.result.upper < np.inf).any(),

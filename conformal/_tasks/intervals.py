@@ -26,6 +26,7 @@ from conformal._backends import backend_of
 from conformal._inputs import checks
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
+from conformal._inputs.names import OutputNames
 from conformal._inputs.schema import Schema
 from conformal._results.base import Basis
 from conformal._results.boxes import Boxes
@@ -118,7 +119,9 @@ class IntervalTask(Task[IntervalHooks]):
             valid = batch.valid_rows()
             ends = [where_rows(valid, end, np.nan) for end in ends]
         basis = basis._replace(
-            joint=self.options.joint, output_names=self.schema.output_names(batch.order is not None)
+            joint=self.options.joint,
+            output_names=self.schema.output_names(batch.names, batch.order),
+            side=None if self.options.side == "both" else self.options.side,
         )
         if self.score.input == "box":
             outer, inner = _swap_bottom_right(*ends)
@@ -255,8 +258,8 @@ class IntervalTask(Task[IntervalHooks]):
         scores = self.score.score(_points(block), read_only(y_true), block.u)
         return returned_scores(self.score, scores, y_true.shape)
 
-    def _read_truth(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
-        return self.schema.read_targets(y_true, y_pred, moved)
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array, names: OutputNames) -> Numbers:
+        return self.schema.read_targets(y_true, y_pred, names)
 
     def _sizes(self, block: Block, threshold: Array) -> Array:
         lower, upper = self.ends(block, threshold)

@@ -13,6 +13,7 @@ from conformal._inputs import checks
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
 from conformal._inputs.labels import Labels, read_true_labels
+from conformal._inputs.names import OutputNames
 from conformal._kernels.softmax import Softmax
 from conformal._results.base import Basis
 from conformal._results.sets import PredictionSets
@@ -181,7 +182,7 @@ class SetTask(Task[SetHooks]):
     def _column_labels(self) -> tuple[Any, ...] | None:
         return self.score.labels_of_columns()
 
-    def _read_truth(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array, names: OutputNames) -> Numbers:
         return Numbers(read_true_labels(y_true, self.classes, y_pred.shape[0]), "float64")
 
     @cached_property

@@ -15,6 +15,7 @@ from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.checks import INVERTED_BOX, Checks, InputRule
 from conformal._inputs.containers import Numbers, as_array, as_numbers
+from conformal._inputs.names import OutputNames
 from conformal._inputs.per_row import (
     NOTHING_PER_ROW,
     PerRow,
@@ -87,7 +88,7 @@ class Task(ABC, Generic[S]):
         """Flag the rows in which results at one threshold differ by more than rounding or noise."""
 
     @abstractmethod
-    def _read_truth(self, y_true: ArrayLike, y_pred: Array, moved: bool) -> Numbers:
+    def _read_truth(self, y_true: ArrayLike, y_pred: Array, names: OutputNames) -> Numbers:
         """Return the column of each true class, or each true value."""
 
     @abstractmethod
@@ -219,7 +220,7 @@ class Task(ABC, Generic[S]):
         per_row = {name: value for name, value in per_row.items() if value is not None}
         if per_row.keys() != schema.per_row:
             require_as_at_fit(per_row.keys(), schema.per_row)
-        numbers = as_numbers(y_pred, "y_pred", pair=self.score.input == "pair")
+        numbers = as_numbers(y_pred, "y_pred", pair=self.score.input == "pair", at_fit=schema.names)
         values, backend = numbers.values, backend_of(numbers.values)
         if backend is NUMPY and (per_row or y_true is not None or beside is not None):
             leaders = [
@@ -240,7 +241,9 @@ class Task(ABC, Generic[S]):
         order = None if numbers.names is None else schema.order_of(numbers, self._column_labels)
         if numbers.names and not schema.names and self.score.input == "pair":
             warn_if_pair_is_reversed(numbers.names)
-        truth = None if y_true is None else self._read_truth(y_true, values, order is not None)
+        truth = None
+        if y_true is not None:
+            truth = self._read_truth(y_true, values, schema.output_names(numbers.names, order))
         return Batch(
             values,
             PerRow.read(per_row, values.shape[0], dict(schema.other_names))

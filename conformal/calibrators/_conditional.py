@@ -11,6 +11,7 @@ from conformal._arrays import as_columns, read_only
 from conformal._errors import describe_rows, names_misspelt_keywords, warn
 from conformal._format.header import Saved
 from conformal._inputs.batch import Batch, Block
+from conformal._inputs.labels import Coded
 from conformal._inputs.per_row import require_as_many_features
 from conformal._options import Level, Options, is_several, read_level, read_levels
 from conformal._results.base import Basis
@@ -75,17 +76,20 @@ class _ByFeatures:
             require_as_many_features(features.shape[1], self._state.features.shape[1])
         distinct, self._codes = np.unique(features, axis=0, return_inverse=True)
         self._table = np.full((len(distinct), len(self._fits)), np.inf)
-        for thresholds, row in zip(
-            self._table, map(self._state.span.locate, distinct), strict=True
-        ):
+        span = self._state.span
+        coordinates = np.zeros((len(distinct), span.rows.shape[1]))
+        for at, row in enumerate(map(span.locate, distinct)):
             if row is not None:
-                thresholds[:] = [fit.threshold(row) for fit in self._fits]
+                coordinates[at] = row / np.sqrt(len(span.rows))
+                self._table[at] = [fit.threshold(row) for fit in self._fits]
+        self.basis = self.basis._replace(cell_sizes=coordinates, by_features=True)
         if (unbounded := (self._table == np.inf).any(axis=1)[self._codes.ravel()]).any():
             warn(
                 f"The threshold is infinite in {describe_rows(unbounded)}: too few calibration "
                 "rows have features like theirs. Add such rows, use fewer features, or raise alpha."
             )
-        return batch
+        cells = Coded(None, self._codes.ravel())
+        return batch._replace(per_row=batch.per_row._replace(groups=cells))
 
     def of(self, block: Block) -> Array:
         return self._table[self._codes.ravel()[block.rows]]

@@ -14,7 +14,7 @@ from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_column, as_numbers
-from conformal._options import as_fraction
+from conformal._options import as_fraction, read_level, warn_if_confidence_level
 from conformal._results.intervals import Intervals
 from conformal._stats import crps
 from conformal._tasks.signed import Signed
@@ -97,6 +97,7 @@ class Distributions:
         Returns:
             What the calibrator's `predict` gives at that level.
         """
+        warn_if_confidence_level(read_level(alpha))
         intervals: Intervals = self._calibrator.predict(alpha=alpha, **self._rows)
         return intervals
 

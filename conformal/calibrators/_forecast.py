@@ -220,10 +220,8 @@ class ForecastCalibrator(BaseCalibrator[ForecastOptions, ForecastState]):
 
 def _warn_if_between_times(state: ForecastState, actuals: Actuals) -> None:
     """Actuals stamped at a month's start never meet forecasts stamped at its end."""
-    some, history = (
-        actuals.take(slice(None, None, len(actuals) // _ROWS_TO_COMPARE + 1)),
-        state.model.history,
-    )
+    some = actuals.take(slice(None, None, len(actuals) // _ROWS_TO_COMPARE + 1))
+    history = state.model.history
     expected, times = history.last_times[some.series], some.times[:, None]
     is_among = (some.times > history.last_origin[some.series]) & (
         (times <= expected) & (expected != NEVER)

@@ -153,8 +153,10 @@ def check_receipt(state: OnlineState, batch: Batch, issued: Result) -> Array | N
     if (basis.alpha, series is None) != (state.alpha, groups is None):
         raise ValueError(f"issued comes from another calibrator. {_OWN_ROWS}")
     codes = np.zeros(batch.n_rows, int) if theirs.groups is None else to_numpy(theirs.groups)
-    table = Table(receipt["thresholds"], series and Labels.of(series), Basis())
-    if groups and table.groups and (other := groups.among(table.groups).codes != codes).any():
+    present, places = np.unique(codes, return_inverse=True)  # it may be a slice of a large result
+    labels = series and Labels.of(series[code] for code in present)
+    table = Table(receipt["thresholds"][present], labels, Basis())
+    if groups and table.groups and (other := groups.among(table.groups).codes != places).any():
         raise ValueError(f"issued belongs to another series in {describe_rows(other)}. {_OWN_ROWS}")
     if (other := state.task.differs(state.task.predict(batch, table), issued)).any():
         raise ValueError(f"issued was not made from y_pred in {describe_rows(other)}. {_OWN_ROWS}")

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
@@ -19,13 +19,12 @@ from tqdm import tqdm
 from conformal._format import release_0_1
 from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.containers import Numbers, as_numbers
-from conformal._inputs.frames import names_of
-from conformal._inputs.names import column_order
 from conformal._kernels.rounding import precision_of
 from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator, CrossCalibrator
 from conformal.scores import Score
 from conformal.scores._registry import is_built_in, resolve_score
+from conformal.sklearn._columns import column_names, in_order_of
 from conformal.sklearn._estimators import calls_out, is_frozen, is_unchanged, own_copy, take_witness
 from conformal.sklearn._routing import check_nothing_to_route, route
 from conformal.sklearn._splits import Split, make_splits, take, take_params, warn_of_groups_left_out
@@ -100,6 +99,8 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         def truth(rows: Any) -> ArrayLike:
             return y[rows] if names is None else Numbers(y[rows], precision_of(y), names)
 
+        if self._is_prefit or is_frozen(self.estimator):
+            X = in_order_of(X, getattr(self.estimator, "feature_names_in_", None), self.estimator)
         before = dict(vars(self))
         calibrate = self._calibrate_prefit if self._is_prefit else self._fit_and_calibrate
         try:
@@ -211,14 +212,7 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 f"X has shape {np.shape(X)}, but a precomputed kernel needs a column for each of "
                 f"the {self.n_features_in_} rows of fit."
             )
-        # Some estimators, such as LightGBM's, read a frame by position.
-        names, at_fit = column_names(X), self._models[0].get("features")
-        if (
-            names
-            and len(names) == len(at_fit or ())
-            and (order := column_order("X", names, at_fit))
-        ):
-            X = _safe_indexing(X, order, axis=1)
+        X = in_order_of(X, self._models[0].get("features"), self.estimators_[0])
         return [function(model, take(X, None, model.get("columns"))) for model in self._models]
 
     def _estimators(self) -> Estimators:
@@ -292,10 +286,6 @@ def is_pairwise(estimator: Any) -> bool:
     """Whether fitting it takes a square kernel."""
     is_fitted_here = hasattr(estimator, "__sklearn_tags__") and not is_frozen(estimator)
     return is_fitted_here and get_tags(estimator).input_tags.pairwise
-
-
-def column_names(X: Any) -> tuple[Any, ...] | None:
-    return names_of(X) if len(getattr(X, "shape", ())) == 2 else None
 
 
 def _fit_split(

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from conformal._arrays import squeeze_column, to_numpy
-from conformal._errors import preview
+from conformal._errors import preview, warn
 from conformal._inputs.classes import check_single_column
 from conformal._inputs.containers import as_numbers
 from conformal._inputs.labels import Labels, read_labels
@@ -25,6 +25,7 @@ _METHODS = {"distances": ["distances"], "logits": ["decision_function"]}
 def train_classifier(estimators: Estimators, X: Any, y: Array, params: FitParams) -> Model:
     estimator, own = clone(estimators["estimator"]), params["estimator"]
     seen, codes = np.unique(y, return_inverse=True)
+    _drop_weights_of_absent_classes(_searched(estimator), Labels(seen))
     # XGBoost takes only the labels 0 to k - 1, and a split may lack a rare one.
     if not is_from(_searched(estimator), "xgboost") or Labels(seen).are_positions:
         return {"point": estimator.fit(X, y, **_for_classes(own, Labels(seen), encode=False))}
@@ -88,6 +89,15 @@ def _searched(estimator: Any) -> Any:
     step = final_step(estimator)
     is_search = hasattr(step, "param_grid") or hasattr(step, "param_distributions")
     return _searched(step.estimator) if is_search else step
+
+
+def _drop_weights_of_absent_classes(estimator: Any, seen: Labels) -> None:
+    """LightGBM fails on the weight of a rare class that a split lacks."""
+    weights = getattr(estimator, "class_weight", None)
+    if is_from(estimator, "lightgbm") and isinstance(weights, dict):
+        if absent := weights.keys() - seen.positions.keys():
+            warn(f"class_weight has {preview(list(absent))}, which no training row has.")
+        estimator.set_params(class_weight={label: weights.get(label, 1) for label in seen.items})
 
 
 def _for_classes(params: dict[str, Any], seen: Labels, *, encode: bool) -> dict[str, Any]:

@@ -9,9 +9,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from conformal._arrays import squeeze_column
 from conformal._errors import preview, warn
 from conformal._inputs.frames import is_series, series_values
-from conformal._inputs.labels import Labels, read_classes, read_labels
+from conformal._inputs.labels import Labels, label_array, read_classes, read_labels
 from conformal._results.sets import PredictionSets
 from conformal._tasks.spec import ScoreSpec
 from conformal._typing import Array, ArrayLike, FloatArray, LabelArray
@@ -98,7 +99,10 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         require_y(y, self)
         ScoreSpec.of(self._score()).require_sets("ConformalClassifier")
         # scikit-learn would turn pandas' nullable integers and booleans into floats.
-        y = column_or_1d(series_values(y) if is_series(y) else y, warn=True)
+        y = series_values(y) if is_series(y) else y
+        if isinstance(y, list | tuple) and all(isinstance(label, str) for label in y):
+            y = label_array(y)  # and would pad every string to the length of the longest
+        y = column_or_1d(y, warn=True)
         read_labels(y, "y")
         check_classification_targets(y)
         if not self._is_prefit and len(np.unique(y)) < 2:
@@ -121,11 +125,13 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             mean = np.mean(self._by_model(self._outputs, X), axis=0)
             return cast(LabelArray, self.classes_[mean.argmax(axis=1)])
         (labels,), model = (
-            self._by_model(lambda model, X: model["point"].predict(X), X),
+            self._by_model(
+                lambda model, X: squeeze_column(np.asarray(model["point"].predict(X))), X
+            ),
             self._models[0],
         )
         if "classes" in model and hasattr(model["point"], "classes_"):
-            labels = model["classes"][Labels.of(model["point"].classes_).find(np.asarray(labels))]
+            labels = model["classes"][Labels.of(model["point"].classes_).find(labels)]
         return cast(LabelArray, labels)
 
     @available_if(  # type: ignore[untyped-decorator]

@@ -18,7 +18,8 @@ from conformal.calibrators import Calibrator
 from conformal.scores import Score, get_score, list_scores
 from conformal.scores._names import ScoreLike
 from conformal.scores._registry import name_of
-from conformal.sklearn._base import ConformalEstimator, Estimators, Model, column_names, require_y
+from conformal.sklearn._base import ConformalEstimator, Estimators, Model, require_y
+from conformal.sklearn._columns import column_names
 from conformal.sklearn._estimators import holds_frozen_regressor, is_frozen
 from conformal.sklearn._helpers import predictions, tail_of, train_regressor
 from conformal.sklearn._learned import LearnedCalibrator

@@ -53,7 +53,16 @@ def _takes(estimator: Any, name: str) -> bool:
 
 def _accepted(helper: Any, params: Params) -> Params:
     """Return those of the estimator's fit arguments that a helper of another class takes too."""
-    return {name: value for name, value in params.items() if _takes(helper, name)}
+    return {name: value for name, value in params.items() if _reaches(helper, name)}
+
+
+def _reaches(estimator: Any, name: str) -> bool:
+    if not isinstance(estimator, Pipeline) or name == "sample_weight":
+        return _takes(estimator, name)
+    if _is_routing():
+        return bool(get_routing_for_object(estimator).consumes("fit", [name]))
+    step, _, own_name = name.partition("__")
+    return step in estimator.named_steps and _reaches(estimator[step], own_name)
 
 
 def _not_declined(estimator: Any, params: Params) -> Params:

@@ -317,3 +317,31 @@ def test_a_reversed_pair_after_a_fit_without_names(names, rng):
     assert_same(calibrator.predict(frame), calibrator.predict(pair))
     with pytest.warns(ConformalWarning, match="look reversed"):
         calibrator.predict(frame.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("names", [("prob_spam", "prob_ham"), ("pred_upper", "pred_lower")])
+def test_a_sister_column_is_a_slip(rng, names):
+    frame = pd.DataFrame(rng.random((30, 2)), columns=names)
+    calibrator = Calibrator("difference").fit(frame[names[0]], rng.random(30))
+    with pytest.warns(ConformalWarning, match=names[1]):
+        calibrator.predict(frame[names[1]])
+
+
+def test_outputs_that_are_first_named_at_predict_are_followed(rng):
+    y_pred = rng.normal(size=(200, 2)) + np.array([0, 100])
+    y = y_pred + rng.normal(size=(200, 2))
+    calibrator = Calibrator("absolute_difference").fit(y_pred, y)
+    named, moved = (pd.DataFrame(each, columns=["a", "b"]) for each in (y_pred, y))
+    moved = moved[["b", "a"]]
+    np.testing.assert_array_equal(
+        calibrator.predict(named).contains(moved), calibrator.predict(y_pred).contains(y)
+    )
+    np.testing.assert_array_equal(calibrator.p_values(named, moved), calibrator.p_values(y_pred, y))
+
+
+def test_one_named_column_of_a_pair_is_checked(rng):
+    frame = pd.DataFrame({"mean": 1 + rng.random(50), "sd": 1 + rng.random(50)})
+    calibrator = Calibrator("scaled_ad").fit((frame["mean"], frame.sd), rng.random(50))
+    assert_same(calibrator.predict((frame["mean"], frame.sd.to_numpy())), calibrator.predict(frame))
+    with pytest.warns(ConformalWarning, match="fit saw 'mean', 'sd'"):
+        calibrator.predict((frame.sd, frame["mean"].to_numpy()))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import conformal
+import conformal.planning
 import oracle
 from conformal import (
     Boxes,
@@ -172,3 +173,23 @@ def test_masked_and_monthly_groups():
     with pytest.raises(ValueError, match=r"groups has NaN.*first: 7, 17"):
         fit(np.zeros(20), np.ones(20), groups=list(groups))
     assert len(fit([0, 0], [1, 2], groups=np.array([1, 2], "m8[M]")).threshold_) == 2
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda: Calibrator("lac", delta=0.95),
+        lambda: Calibrator("lac", class_alpha={0: 0.95}),
+        lambda: conformal.planning.rows_needed(0.95),
+        lambda: conformal.planning.rows_needed(0.1, delta=0.95),
+        lambda: (
+            Calibrator("difference")
+            .fit([0] * 19, range(19))
+            .predict_distribution([0])
+            .interval(0.95)
+        ),
+    ],
+)
+def test_a_confidence_level_as_any_other_level(slip):
+    with pytest.warns(ConformalWarning, match=r"not the confidence level.*=0\.05"):
+        slip()

@@ -1,6 +1,7 @@
 """The wrappers take what `CalibratedClassifierCV` and `cross_val_score` take."""
 
 import threading
+import tracemalloc
 
 import joblib
 import numpy as np
@@ -8,13 +9,13 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
-from catboost import CatBoostRegressor
+from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy import sparse
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.datasets import make_blobs
 from sklearn.ensemble import HistGradientBoostingRegressor, StackingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -22,6 +23,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -441,3 +443,62 @@ def test_a_coverage_group_that_misses_the_held_out_rows(rng):
     model = ConformalClassifier(LogisticRegression(), cv=[(np.arange(40), np.arange(40, 80))])
     with pytest.warns(ConformalWarning, match="coverage_groups 'rare'.*fallback"):
         model.fit(X, y, coverage_groups=groups)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_prefit_model_gets_its_columns_in_the_order_of_its_training(rng, frozen):
+    X = pd.DataFrame(rng.normal(size=(300, 2)), columns=["age", "income"])
+    y = 10 * X.age + rng.normal(size=300)
+    model = LGBMRegressor(n_estimators=20, verbose=-1).fit(X, y)
+    given, cv = (FrozenEstimator(model), 0.5) if frozen else (model, "prefit")
+    straight, moved = (
+        ConformalRegressor(given, cv=cv, random_state=0).fit(rows, y)
+        for rows in (X, X.iloc[:, ::-1])
+    )
+    assert moved.calibrator_.threshold_ == straight.calibrator_.threshold_
+    np.testing.assert_array_equal(moved.predict(X.iloc[:, ::-1]), model.predict(X))
+
+
+def test_columns_that_a_pipeline_drops_may_change(rng):
+    X = pd.DataFrame(rng.normal(size=(100, 3)), columns=["row_id", "age", "income"])
+    model = make_pipeline(make_column_transformer((StandardScaler(), ["age", "income"])), Ridge())
+    wrapper = ConformalRegressor(model).fit(X, X.age)
+    other = X.rename(columns={"row_id": "request"})[["income", "request", "age"]]
+    np.testing.assert_array_equal(wrapper.predict(other), wrapper.predict(X))
+
+
+def test_a_spread_pipeline_gets_only_the_arguments_of_its_own_steps(rng):
+    X, weights = rng.normal(size=(100, 2)), rng.random(100)
+    y = X[:, 0] + rng.normal(size=100)
+    wrapper = ConformalRegressor(
+        make_pipeline(StandardScaler(), Ridge()),
+        nonconformity="scaled_ad",
+        spread_estimator=make_pipeline(StandardScaler(), HistGradientBoostingRegressor(max_iter=2)),
+        random_state=0,
+    )
+    weighted = wrapper.fit(X, y, ridge__sample_weight=weights).predict(X)
+    assert not np.allclose(weighted, wrapper.fit(X, y).predict(X))
+
+
+def test_one_long_label_in_a_list_takes_no_room_from_the_others(rng):
+    X, y = rng.normal(size=(4000, 2)), ["a", "b"] * 1990 + ["c" * 10_000] * 20
+    tracemalloc.start()
+    ConformalClassifier(GaussianNB(), random_state=0).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
+
+
+def test_catboost_labels_come_as_one_column(rng):
+    X, y = make_blobs(90, centers=3, random_state=0)
+    model = CatBoostClassifier(iterations=3, verbose=0, allow_writing_files=False)
+    assert ConformalClassifier(model).fit(X, y).predict(X).shape == (90,)
+
+
+def test_lightgbm_may_weigh_a_class_that_a_split_lacks():
+    X, y = make_blobs(90, centers=2, random_state=0)
+    y[-1] = 2
+    model = LGBMClassifier(n_estimators=3, verbose=-1, class_weight={0: 1, 1: 2, 2: 9})
+    with pytest.warns(ConformalWarning, match="class_weight has 2"):
+        wrapper = ConformalClassifier(model, cv=[(np.arange(45), np.arange(45, 90))]).fit(X, y)
+    assert wrapper.predict_set(X).mask.shape == (90, 3)
