@@ -69,6 +69,26 @@ def resumed(calibrator, rows=range(170, 240)):
     return calibrator
 
 
+def long_frame(*origins):
+    """Four series of 60 days, and three horizons."""
+    keys = [(s, o, o + h) for s in range(4) for o in origins for h in (1, 2, 3)]
+    series, cutoff, time = np.transpose(keys)
+    days, rows = pd.date_range("2024", periods=60), 60 * series + time
+    columns = {"unique_id": np.array(IDS)[series], "cutoff": days[cutoff], "ds": days[time]}
+    return pd.DataFrame(columns | {"forecast": POINTS[rows], "y": Y[rows]})
+
+
+def forecasts_in_flight():
+    calibrator = conformal.ForecastCalibrator([0.5, 0.2]).fit(long_frame(0, 3, 6))
+    calibrator.update(long_frame(9, 12, 15, 18)).issue(long_frame(*range(9, 20)))
+    return calibrator
+
+
+def forecasts_on(stored):
+    bands = stored.update(long_frame(21)).issue(long_frame(22))
+    return [bands[["lo-80", "hi-50"]], stored.report().by_horizon, stored.report().outstanding]
+
+
 def prototypes():
     return PrototypeClassifier(np.eye(3), PETS)
 
@@ -167,6 +187,8 @@ CALIBRATORS = {
         predicts(POINTS, features=U[:, 2:4]),
     ),
     "aci": (lambda: stream("aci"), streams_on),
+    "dtaci": (lambda: stream("dtaci"), streams_on),
+    "forecasts": (forecasts_in_flight, forecasts_on),
     "pid": (lambda: stream("pid"), streams_on),
     "cv_plus": (
         lambda: CrossCalibrator("absolute_difference").fit(POINTS, Y, folds=FOLDS),

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from matplotlib.figure import Figure
 
-from conformal import Boxes, Calibrator, Intervals, PredictionSets, plots
+from conformal import Boxes, Calibrator, ForecastCalibrator, Intervals, PredictionSets, plots
+from long_frames import H, Series
 from problems import problem
 
 
@@ -73,3 +75,36 @@ def test_boxes(ax):
     assert legend(ax) == ["outer (infinite)", "inner", "true", "missed"]
     assert len(ax.patches) == 5
     assert ax.yaxis_inverted()
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_a_fan(ax, rng, renamed):
+    series = Series(rng)
+    calibrator = ForecastCalibrator([0.2, 0.05]).fit(series.backtest())
+    bands = calibrator.predict(series.forecasts(18, 28, 30).drop(columns="y"))
+    own, history = bands.query("unique_id == 's3' and cutoff == 30"), series.actuals(*range(99))
+    if renamed:
+        days = pd.date_range("2024", periods=99, tz="UTC")
+        names = {"unique_id": "shop", "ds": "day", "cutoff": "made", "forecast": "ets", "y": "sold"}
+        bands = bands.assign(ds=days[bands.ds], cutoff=days[bands.cutoff], other=0.0)
+        bands, history = (
+            pl.from_pandas(frame.sample(frac=1, random_state=0).rename(columns=names))
+            for frame in (bands, history.assign(ds=days[history.ds]))
+        )
+    assert plots.fan(bands, "s3", history=history, ax=ax) is ax
+    assert legend(ax) == ["actual", "95%", "80%", "forecast"]
+    actual, latest, _ = ax.lines  # the origin between them overlaps the latest
+    np.testing.assert_array_equal(actual.get_ydata(), series.values[3, : 31 + H])
+    np.testing.assert_array_equal(latest.get_ydata(), own.forecast)
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {*own["lo-95"], *own["hi-95"]}
+
+
+def test_a_fan_of_one_side_and_of_what_is_not_there(ax, rng):
+    series = Series(rng)
+    bands = ForecastCalibrator(side="upper").fit(series.backtest()).predict(series.forecasts(18))
+    plots.fan(bands, "s0", ax=ax)
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].min() == ax.get_ylim()[0]
+    with pytest.raises(ValueError, match=r"no series 'x'\. Its unique_id are 's0'"):
+        plots.fan(bands, "x")
+    with pytest.raises(ValueError, match="Pass what predict or issue returns"):
+        plots.fan(series.backtest(), "s0")

@@ -97,7 +97,7 @@ class LongFrame:
             self._warn_of_retyped(name, new, known)
             # Sorted, so that the order of the rows changes nothing.
             numbers = range(len(known), len(known) + len(new))
-            known = {**known, **dict(zip(sorted(new, key=str), numbers, strict=True))}
+            known = {**known, **dict(zip(_in_order(new), numbers, strict=True))}
         numbering = np.fromiter(map(known.get, labels, repeat(-1)), np.intp, len(labels))
         return numbering[codes], known
 
@@ -163,3 +163,10 @@ class LongFrame:
                 f"{self.called(name)} holds labels like {label!r}, but earlier ones were like "
                 f"{other!r}, so these count as new series. Give them one type."
             )
+
+
+def _in_order(labels: set[Any]) -> list[Any]:
+    try:
+        return sorted(labels)
+    except TypeError:  # of several types
+        return sorted(labels, key=repr)

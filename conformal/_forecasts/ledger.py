@@ -13,6 +13,8 @@ from conformal._typing import Array
 T = TypeVar("T", "Page", "Outcomes")
 
 _CELLS_OF_A_SMALL_PAGE = 1 << 16
+# A correction is shared as if there were this many more series, so that one alone does not jitter.
+_MORE_SERIES = 3
 
 
 class Page(NamedTuple):
@@ -29,6 +31,7 @@ class Page(NamedTuple):
         scales_if_new: (n, H).
         actual: (n, H); NaN until it has come, or if it came as missing.
         is_awaited: (n, H) flags of the actuals that have not come.
+        sharers: (n, H), how many intervals shared in correcting this one's miss; 0 until known.
         last_time: (n,), the latest of `times`.
         clock: (n,), that of the series at this origin.
         n_issued: (n,), the origins of the series up to this one.
@@ -46,6 +49,7 @@ class Page(NamedTuple):
     scales_if_new: Array
     actual: Array
     is_awaited: Array
+    sharers: Array
     last_time: Array
     clock: Array
     n_issued: Array
@@ -66,8 +70,11 @@ class Page(NamedTuple):
         is_found = self.times[rows, columns] == actuals.times[at]
         return rows[is_found], columns[is_found], actuals.values[at[is_found]]
 
-    def answered(self, actuals: Actuals) -> tuple["Page", list["Outcomes"]]:
-        """Enter some actuals. Return what each replaces, with a negative sign, and what it says."""
+    def answered(self, actuals: Actuals, n_issued: Array) -> tuple["Page", list["Outcomes"]]:
+        """Enter some actuals. Return what each replaces, with a negative sign, and what it says.
+
+        `n_issued` counts each series' origins so far.
+        """
         rows, columns, new = self.match(actuals)
         old = self.actual[rows, columns]
         # A missing actual closes its interval, but does not erase one that came before.
@@ -75,8 +82,12 @@ class Page(NamedTuple):
         rows, columns, old, new = rows[is_news], columns[is_news], old[is_news], new[is_news]
         if not len(rows):
             return self, []
-        page = self._replace(actual=self.actual.copy(), is_awaited=self.is_awaited.copy())
+        page = self._copied("actual", "is_awaited", "sharers")
         page.actual[rows, columns], page.is_awaited[rows, columns] = new, False
+        # Every origin issued meanwhile will report the same fault. A revision keeps its share.
+        meanwhile = n_issued[self.series[rows]] - self.n_issued[rows] + 1
+        sharers = meanwhile * (np.count_nonzero(n_issued) + _MORE_SERIES)
+        page.sharers[rows, columns] = np.where(old == old, self.sharers[rows, columns], sharers)
         return page, [
             each.outcomes(rows[known], columns[known], sign)
             for each, known, sign in ((self, old == old, -1.0), (page, new == new, 1.0))
@@ -89,9 +100,7 @@ class Page(NamedTuple):
         cells = rows[columns == wanted], columns[columns == wanted]
         if not len(cells[0]):
             return self
-        page = self._replace(
-            times=self.times.copy(), actual=self.actual.copy(), is_awaited=self.is_awaited.copy()
-        )
+        page = self._copied("times", "actual", "is_awaited")
         page.times[cells], page.actual[cells], page.is_awaited[cells] = NEVER, np.nan, False
         return page.take((page.times != NEVER).any(axis=1))
 
@@ -105,6 +114,9 @@ class Page(NamedTuple):
         fields = {name: getattr(self, name) for name in Outcomes._fields[2:]}
         picked = {n: a[rows] if a.ndim == 1 else a[rows, columns] for n, a in fields.items()}
         return Outcomes(columns, np.full(len(rows), sign), **picked)
+
+    def _copied(self, *names: str) -> "Page":
+        return self._replace(**{name: getattr(self, name).copy() for name in names})
 
 
 class Outcomes(NamedTuple):
@@ -120,8 +132,8 @@ class Outcomes(NamedTuple):
     upper: Array
     scales_if_new: Array
     actual: Array
+    sharers: Array
     clock: Array
-    n_issued: Array
     pool_clock: Array
     share: Array
 

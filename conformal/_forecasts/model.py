@@ -15,8 +15,6 @@ from conformal._typing import Array
 
 # How far the misses of one origin of all series move the log of the widths, and within what.
 _STEP, _LEAST_CORRECTION, _MOST_CORRECTION = 0.2, -1.0, 4.0
-# The step is shared as if there were this many more series, so that one alone does not jitter.
-_MORE_SERIES = 3
 # An origin weighs in the pools by the share of its times that are new, but at least by this.
 _LEAST_SHARE = 0.2
 
@@ -94,6 +92,7 @@ class Model(NamedTuple):
             scales_if_new=self.typical.scales_if_new(grid),
             actual=np.full(grid.times.shape, np.nan),
             is_awaited=grid.times != NEVER,
+            sharers=np.zeros(grid.times.shape, np.float32),
             last_time=np.where(grid.times == NEVER, LONG_AGO, grid.times).max(axis=1),
             clock=history.clock[grid.series],
             n_issued=history.n_issued[grid.series],
@@ -129,10 +128,7 @@ class Model(NamedTuple):
         )
 
     def _corrected(self, outcomes: Outcomes, alphas: Array) -> Array:
-        n_issued, actual = self.history.n_issued, outcomes.actual[:, None]
-        # Every origin issued meanwhile will report the same fault, so each corrects its share.
-        meanwhile = n_issued[outcomes.series] - outcomes.n_issued + 1
-        steps = outcomes.sign * _STEP / (meanwhile * (np.count_nonzero(n_issued) + _MORE_SERIES))
+        actual, steps = outcomes.actual[:, None], outcomes.sign * _STEP / outcomes.sharers
         surplus = ((actual < outcomes.lower) | (actual > outcomes.upper)) - alphas
         moves = [
             np.bincount(outcomes.columns, steps * one, len(self.corrections)) for one in surplus.T

@@ -1,5 +1,7 @@
 """The options of `ForecastCalibrator`, which describes them."""
 
+import re
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -52,3 +54,10 @@ class ForecastOptions(Options):
 
 def band_columns(level: float) -> tuple[str, str]:
     return f"lo-{level:.10g}", f"hi-{level:.10g}"
+
+
+def levels_among(columns: Sequence[Any]) -> list[float]:
+    """Return the levels whose bands a frame has, widest first."""
+    found = (re.fullmatch(r"lo-(\d+\.?\d*)", str(name)) for name in columns)
+    levels = (float(match[1]) for match in found if match)
+    return sorted((level for level in levels if band_columns(level)[1] in columns), reverse=True)

@@ -89,8 +89,8 @@ class ForecastState:
 
     def outcome(self) -> tuple[Totals, int]:
         """Return how all that was issued has fared, and how many intervals await their actual."""
-        totals, n_awaited = self.totals, 0
-        for page in (page.answered(self.waiting)[0] for page in self.ledger):
+        totals, n_awaited, n_issued = self.totals, 0, self.model.history.n_issued
+        for page in (page.answered(self.waiting, n_issued)[0] for page in self.ledger):
             totals, n_awaited = totals.plus(page, self.options), n_awaited + page.is_awaited.sum()
         return totals, int(n_awaited)
 
@@ -191,7 +191,8 @@ def _learned(
 ) -> tuple[Model, tuple[Page, ...]]:
     if not (len(actuals) and ledger):
         return model, ledger
-    pages, by_page = zip(*(page.answered(actuals) for page in ledger), strict=True)
+    answers = (page.answered(actuals, model.history.n_issued) for page in ledger)
+    pages, by_page = zip(*answers, strict=True)
     outcomes = [each for some in by_page for each in some]
     return model.after_learning(joined(outcomes), options.alphas) if outcomes else model, pages
 

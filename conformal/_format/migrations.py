@@ -41,6 +41,7 @@ def _from_1(old: dict[str, Any], arrays: dict[str, Array]) -> Contents:
     if state is not None and old["calibrator"] == "OnlineCalibrator":
         by_series = arrays["counts"].reshape(len(state["groups"] or [None]), -1, 3)
         arrays |= {"rows": by_series.max(axis=(1, 2)), "lags": np.zeros(len(arrays["counts"]))}
+        arrays["experts"] = np.zeros((0, 2))
     return {
         "version": 2,
         "calibrator": old["calibrator"],

@@ -50,6 +50,9 @@ class Window:
             from_top -= len(chunk)
         raise IndexError(rank)
 
+    def n_at_least(self, value: float) -> int:
+        return sum(len(chunk) - bisect_left(chunk, value) for chunk in self.by_size)
+
     def finite_range(self) -> tuple[float, float] | None:
         """Return the least and the greatest finite number, if there is one."""
         finite = [chunk for chunk in self.by_size if chunk[0] < math.inf and chunk[-1] > -math.inf]

@@ -3,7 +3,7 @@
 from typing import Any, Generic, Literal, Self, Unpack, cast, final, overload
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from conformal._backends import under_any_settings
 from conformal._errors import names_misspelt_keywords, preview, warn
@@ -25,24 +25,34 @@ from conformal.calibrators._online_state import (
     warn_if_lag_is_hidden,
 )
 from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
-from conformal.calibrators._trackers import Adaptive, QuantileTracking, Rule
+from conformal.calibrators._trackers import Adaptive, DynamicallyTuned, QuantileTracking, Rule
 from conformal.scores._names import BoxScoreLike, IntervalScoreLike, ScoreLike, SetScoreLike
 from conformal.scores._registry import resolve_score
 
-_RULES: dict[str, type[Rule]] = {"aci": Adaptive, "pid": QuantileTracking}
+_RULES: dict[str, type[Rule]] = {
+    "aci": Adaptive,
+    "dtaci": DynamicallyTuned,
+    "pid": QuantileTracking,
+}
 
 
 class Tracking(Options):
     """How an online calibrator adapts. `OnlineCalibrator` describes these."""
 
     alpha: Level = 0.1
-    method: Literal["aci", "pid"] = "aci"
+    method: Literal["aci", "dtaci", "pid"] = "aci"
     window: PositiveInt | None = None
     step: float | None = Field(default=None, ge=1e-9)
 
+    @model_validator(mode="after")
+    def _step_is_used(self) -> Self:
+        if self.method == "dtaci" and self.step is not None:
+            raise ValueError('method="dtaci" chooses its own step. Leave step out, or use "aci".')
+        return self
+
 
 class _Keywords(SharedKeywords, total=False):
-    method: Literal["aci", "pid"]
+    method: Literal["aci", "dtaci", "pid"]
     window: int | None
     step: float | None
 
@@ -56,10 +66,10 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
     Args:
         score: As for `Calibrator`.
         alpha: The long-run share of misses.
-        method: "aci" moves the level of a quantile of past scores. "pid" moves the threshold
-            itself, and is seldom infinite.
-        window: How many of each series' latest scores to keep. By default "aci" keeps all, and
-            "pid", which only needs their range, about 100.
+        method: "aci" moves the level of a quantile of past scores, and "dtaci" does so with no
+            step to choose. "pid" moves the threshold itself, and is seldom infinite.
+        window: How many of each series' latest scores to keep. By default all, but for "pid",
+            which only needs their range, about 100.
         step: How far one row moves the threshold: 0.01 of alpha's scale for "aci", and 0.1 of
             the scores' range for "pid". The latter shrinks while labels come late.
         classes: As for `Calibrator`, like all that follow.
@@ -111,7 +121,7 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
         score: ScoreLike,
         alpha: float = 0.1,
         *,
-        method: Literal["aci", "pid"] = "aci",
+        method: Literal["aci", "dtaci", "pid"] = "aci",
         window: int | None = None,
         step: float | None = None,
         classes: ArrayLike | None = None,
@@ -238,10 +248,8 @@ class OnlineCalibrator(ScoreCalibrator[Tracking, OnlineState], Generic[ResultTyp
             else:
                 misses = task.misses(issued, y_true, data.n_rows)
                 rows_then = check_receipt(state, batch, issued)
-                if rows_then is None and (self._options.method, self._options.step) == (
-                    "pid",
-                    None,
-                ):
+                is_lag_needed = self._options.method == "pid" and self._options.step is None
+                if rows_then is None and is_lag_needed:
                     warn_if_lag_is_hidden(state, batch, issued)
             _warn_of_overshoot(state.rule, data)
             return state.advanced(task, data, misses, rows_then)

@@ -85,9 +85,11 @@ class OnlineState:
             n_rows = known.n_rows if known else 0
             lag = 0.0 if rows_then is None else max(0.0, n_rows - float(rows_then[rows].mean()))
             for column, tracker in enumerate(trackers):
+                own = scores[rows, column].tolist()
                 if misses is not None:
-                    tracker = rule.judge(rule.note_lag(tracker, lag), misses[rows, column].tolist())
-                trackers[column] = rule.remember(tracker, scores[rows, column].tolist())
+                    missed = misses[rows, column].tolist()
+                    tracker = rule.judge(rule.note_lag(tracker, lag), missed, own)
+                trackers[column] = rule.remember(tracker, own)
             newer[label] = _series(rule, trackers, n_rows + len(rows))
         older = self.older
         if len(newer) ** 2 > len(older):
@@ -101,6 +103,7 @@ class OnlineState:
             "counts": np.array([[len(t.scores), t.judged, t.missed] for t in trackers], np.int64),
             "estimates": np.array([tracker.estimate for tracker in trackers]),
             "lags": np.array([tracker.lag for tracker in trackers]),
+            "experts": np.array([pair for t in trackers for pair in t.experts]).reshape(-1, 2),
             "rows": np.array([series.n_rows for series in self.series.values()], np.int64),
             "scores": np.array([score for tracker in trackers for score in tracker.scores], float),
         }
@@ -111,13 +114,16 @@ class OnlineState:
         record, width = _OnlineRecord(**saved.record), task.n_components
         labels = record.groups or _ALONE.items
         counts = saved.positions("counts", (len(labels) * width, 3), record.n + 1)
+        start = rule.start()
+        experts = saved.floats("experts", (len(counts) * len(start.experts), 2))
         trackers = [
-            Tracker(rule.start().scores.extended(scores.tolist()), judged, missed, estimate, lag)
-            for scores, (_, judged, missed), estimate, lag in zip(
+            Tracker(start.scores.extended(scores.tolist()), judged, missed, estimate, lag, own)
+            for scores, (_, judged, missed), estimate, lag, own in zip(
                 np.split(saved.floats("scores", (counts[:, 0].sum(),)), np.cumsum(counts[:-1, 0])),
                 counts.tolist(),
                 saved.floats("estimates", (len(counts),)).tolist(),
                 saved.floats("lags", (len(counts),)).tolist(),
+                (tuple(map(tuple, part.tolist())) for part in np.split(experts, len(counts))),
                 strict=True,
             )
         ]

@@ -1,10 +1,13 @@
 """Rules that move one threshold as a stream's labels come in. Each step gives a new tracker."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import ClassVar, NamedTuple
+
+import numpy as np
 
 from conformal._options import as_fraction
 from conformal._stats.window import Window
@@ -13,6 +16,8 @@ _FORGETTING = 0.05
 _LAG_THAT_HALVES = 4
 # A level that is corrected late swings once its step times the lag nears pi / 2.
 _MOST_STEP_TIMES_LAG = Fraction(1, 2)
+# The excess is judged as if this many rows had gone well, so that a first miss is no alarm.
+_HEAD_START = 100
 
 
 class Tracker(NamedTuple):
@@ -24,6 +29,7 @@ class Tracker(NamedTuple):
         missed: Those of them that missed.
         estimate: The tracked quantile, for a rule that has one.
         lag: By how many rows the latest labels were late.
+        experts: The level and the weight of each, for a rule that has some.
     """
 
     scores: Window
@@ -31,6 +37,7 @@ class Tracker(NamedTuple):
     missed: int = 0
     estimate: float = math.inf
     lag: float = 0.0
+    experts: tuple[tuple[float, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,16 +68,21 @@ class Rule(ABC):
         """How many more results have missed than alpha allows."""
         return tracker.missed - self.alpha * tracker.judged
 
+    def strain(self, tracker: Tracker) -> float:
+        """The excess as an angle, which must stay below pi / 2."""
+        # Misses that were made before any could be corrected are no reason to give up.
+        return float(self.excess(tracker)) / (math.sqrt(tracker.judged + _HEAD_START) + tracker.lag)
+
     @abstractmethod
     def threshold(self, tracker: Tracker) -> float: ...
 
-    @abstractmethod
     def remember(self, tracker: Tracker, scores: list[float]) -> Tracker:
         """Take in scores, whether or not their rows were predicted."""
+        return tracker._replace(scores=tracker.scores.extended(scores))
 
     @abstractmethod
-    def judge(self, tracker: Tracker, misses: list[bool]) -> Tracker:
-        """Take in whether each issued result missed."""
+    def judge(self, tracker: Tracker, misses: list[bool], scores: list[float]) -> Tracker:
+        """Take in whether each issued result missed, before its score is remembered."""
 
 
 class Adaptive(Rule):
@@ -81,10 +93,7 @@ class Adaptive(Rule):
     def threshold(self, tracker: Tracker) -> float:
         return _quantile(tracker.scores, self._level(tracker))
 
-    def remember(self, tracker: Tracker, scores: list[float]) -> Tracker:
-        return tracker._replace(scores=tracker.scores.extended(scores))
-
-    def judge(self, tracker: Tracker, misses: list[bool]) -> Tracker:
+    def judge(self, tracker: Tracker, misses: list[bool], scores: list[float]) -> Tracker:
         if (len(tracker.scores) + 1) * self.alpha < 1:
             return tracker  # too few rows for anything but an infinite threshold
         for miss in misses:
@@ -100,6 +109,52 @@ class Adaptive(Rule):
         return self.alpha - step * self.excess(tracker)
 
 
+class DynamicallyTuned(Rule):
+    """DtACI (Gibbs and Candès, 2024): the mean level of several `Adaptive` experts.
+
+    Each has a step of its own, and a weight that falls with its pinball loss. The paper bounds the
+    misses only as its settings decay, so here an excess of order sqrt(t) opens the threshold.
+    """
+
+    # The steps shrink by themselves when rows come late or together.
+    default_step, steady_rows = 0.001, sys.maxsize
+
+    _STEPS = tuple(0.001 * 2**power for power in range(8))
+    # The length of the stretches over which the best expert is to be matched.
+    _STRETCH = 500
+
+    def start(self) -> Tracker:
+        expert = float(self.alpha), 1 / len(self._STEPS)
+        return Tracker(Window(self.window), experts=(expert,) * len(self._STEPS))
+
+    def threshold(self, tracker: Tracker) -> float:
+        if self.strain(tracker) >= math.pi / 2:
+            return math.inf
+        moved = sum(weight * (level - float(self.alpha)) for level, weight in tracker.experts)
+        return _quantile(tracker.scores, self.alpha + Fraction(moved))
+
+    def judge(self, tracker: Tracker, misses: list[bool], scores: list[float]) -> Tracker:
+        n_scores, alpha = len(tracker.scores), float(self.alpha)
+        if (n_scores + 1) * self.alpha < 1:
+            return tracker
+        delay = max(tracker.lag + len(scores) - 1, 1)
+        steps = np.minimum(self._STEPS, float(_MOST_STEP_TIMES_LAG) / delay)
+        (levels, weights), n_experts = np.transpose(tracker.experts), len(steps)
+        rate = math.sqrt(3 / self._STRETCH * (math.log(n_experts * self._STRETCH) + 2))
+        rate, mixing = rate / (alpha * (1 - alpha)), 1 / (2 * self._STRETCH)
+        for score in scores:
+            gaps = (tracker.scores.n_at_least(score) + 1) / (n_scores + 1) - levels
+            losses = alpha * gaps - np.minimum(gaps, 0)
+            weights = weights * np.exp(rate * (losses.min() - losses))
+            weights = (1 - mixing) * weights / weights.sum() + mixing / n_experts
+            levels = levels + steps * (alpha - (gaps <= 0))
+        return tracker._replace(
+            judged=tracker.judged + len(misses),
+            missed=tracker.missed + sum(misses),
+            experts=tuple(zip(levels.tolist(), weights.tolist(), strict=True)),
+        )
+
+
 class QuantileTracking(Rule):
     """Quantile tracking with an integral term (Angelopoulos, Candès and Tibshirani, 2023).
 
@@ -111,8 +166,6 @@ class QuantileTracking(Rule):
     default_step, steady_rows = 0.1, 20
 
     _DEFAULT_WINDOW = 100
-    # The integral starts as if this many rows had gone well, so that a first miss is no alarm.
-    _HEAD_START = 100
 
     def start(self) -> Tracker:
         return Tracker(Window(self.window or max(self._DEFAULT_WINDOW, math.ceil(2 / self.alpha))))
@@ -120,9 +173,7 @@ class QuantileTracking(Rule):
     def threshold(self, tracker: Tracker) -> float:
         if math.isinf(tracker.estimate):
             return math.inf
-        # Misses that were made before any could be corrected are no reason to give up.
-        patience = math.sqrt(tracker.judged + self._HEAD_START) + tracker.lag
-        angle = float(self.excess(tracker)) / patience
+        angle = self.strain(tracker)
         if abs(angle) >= math.pi / 2:
             return math.copysign(math.inf, angle)
         return tracker.estimate + _gain(tracker) * math.tan(angle)
@@ -134,7 +185,7 @@ class QuantileTracking(Rule):
             estimate = _quantile(pool, self.alpha)
         return tracker._replace(scores=latest, estimate=estimate)
 
-    def judge(self, tracker: Tracker, misses: list[bool]) -> Tracker:
+    def judge(self, tracker: Tracker, misses: list[bool], scores: list[float]) -> Tracker:
         if math.isinf(tracker.estimate):
             return tracker
         surplus = float(sum(misses) - self.alpha * len(misses))

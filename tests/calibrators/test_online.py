@@ -4,12 +4,13 @@ from collections import deque
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import conformal
 from conformal import Calibrator, ConformalWarning, NotFittedError, OnlineCalibrator
 from problems import ALL, assert_same, problem
 
-both_methods = pytest.mark.parametrize("method", ["aci", "pid"])
+every_method = pytest.mark.parametrize("method", ["aci", "dtaci", "pid"])
 
 
 def shifting(rng, n=2000):
@@ -32,7 +33,7 @@ def run(calibrator, y, delay=0, issued=True, stored=lambda result: result):
     return np.array([result.upper[0] for result in results])
 
 
-@both_methods
+@every_method
 def test_coverage_holds_through_a_shift_that_breaks_split_calibration(method, rng):
     past, y = rng.normal(size=200), shifting(rng)
     upper = run(started(past, method=method), y)
@@ -54,6 +55,39 @@ def test_aci_follows_its_recursion(rng):
         level += 0.0213 * (0.1 - (value > expected[-1]))
         past = [*past, value][-60:]
     np.testing.assert_allclose(found, expected)
+
+
+def test_dtaci_follows_its_recursion(rng):
+    y, past = shifting(rng, 600), list(abs(rng.normal(size=50)))
+    found = run(started(np.array(past), method="dtaci", window=200), y)
+    steps, levels, weights = 0.001 * 2.0 ** np.arange(8), np.full(8, 0.1), np.ones(8)
+    rate, expected = math.sqrt(3 / 500) * math.sqrt((math.log(4000) + 2) / (0.01 * 0.81)), []
+    for value in abs(y):
+        k = math.ceil((len(past) + 1) * (1 - np.average(levels, weights=weights)))
+        expected.append(sorted(past)[k - 1] if k <= len(past) else np.inf)
+        beta = (1 + sum(score >= value for score in past)) / (len(past) + 1)
+        weights *= np.exp(-rate * np.maximum(0.1 * (beta - levels), 0.9 * (levels - beta)))
+        weights = 0.999 * weights + 0.001 * weights.mean()
+        levels += steps * (0.1 - (beta <= levels))
+        past = [*past, value][-200:]
+    np.testing.assert_allclose(found, expected)
+
+
+def test_dtaci_has_no_step_and_takes_many_rows_at_once(rng):
+    with pytest.raises(ValueError, match="chooses its own step"):
+        OnlineCalibrator("lac", method="dtaci", step=0.1)
+    calibrator, thresholds = started(rng.normal(size=500), method="dtaci"), []
+    for y in rng.normal(size=(20, 500)):
+        thresholds.append(calibrator.update(0 * y, y).threshold_)
+    assert stats.norm.ppf(0.92) < min(thresholds) < max(thresholds) < stats.norm.ppf(0.98)
+
+
+def test_dtaci_keeps_its_bound_when_the_experts_are_misled(rng):
+    calibrator = started(rng.normal(size=200), method="dtaci")
+    always_missed = conformal.Intervals([5], [6])
+    for t in range(1, 21):
+        calibrator.update([0], [0], issued=always_missed)
+        assert np.isinf(calibrator.threshold_) == (0.9 * t >= math.pi / 2 * math.sqrt(t + 100))
 
 
 def test_pid_follows_its_recursion(rng):
@@ -78,7 +112,7 @@ def test_the_bounds_hold_against_an_adversary(rng):
         assert missed - 60 <= bound + 1
 
 
-@both_methods
+@every_method
 def test_late_labels_need_the_result_that_was_issued(method, rng):
     y, past = np.exp(np.arange(1500) / 150) * rng.uniform(0.8, 1, 1500), rng.uniform(0.8, 1, 50)
     options = {"method": method, "window": 50, "step": 0.02 if method == "aci" else None}
@@ -86,12 +120,12 @@ def test_late_labels_need_the_result_that_was_issued(method, rng):
         (y <= run(started(past, **options), y, 20, issued)).mean() for issued in (True, False)
     )
     # The errors grow without end, so the misses run close to each method's proven bound.
-    excess = {"aci": 0.92 / 0.02, "pid": math.pi / 2 * (math.sqrt(1600) + 20)}[method] + 20
+    excess = 20 + (0.92 / 0.02 if method == "aci" else math.pi / 2 * (math.sqrt(1600) + 20))
     assert with_result == pytest.approx(0.9, abs=excess / 1500)
     assert without < 0.8
 
 
-@both_methods
+@every_method
 @pytest.mark.parametrize("scale", [2.0**-200, 2.0**200])
 def test_the_scale_of_y_does_not_matter(method, scale, rng):
     past, y = rng.normal(size=50), shifting(rng, 200)
@@ -99,7 +133,7 @@ def test_the_scale_of_y_does_not_matter(method, scale, rng):
     np.testing.assert_array_equal(scaled / scale, run(started(past, method=method), y))
 
 
-@both_methods
+@every_method
 def test_each_series_has_its_own_state(method, rng):
     y = np.c_[shifting(rng, 160), 50 * rng.normal(size=160)]
     together = OnlineCalibrator("absolute_difference", method=method)
@@ -121,7 +155,7 @@ def test_each_series_has_its_own_state(method, rng):
     assert together.threshold_ == {"old": alone[0].threshold_, "new": alone[1].threshold_}
 
 
-@both_methods
+@every_method
 @pytest.mark.parametrize("name", ALL)
 def test_any_score_starts_as_split_and_resumes_identically(name, method, rng, tmp_path):
     y_pred, y = problem(name, rng, 200)
@@ -254,7 +288,7 @@ def test_one_straggler_does_not_slow_pid_down(rng):
     assert coverage(is_late=True) == pytest.approx(coverage(is_late=False), abs=0.06)
 
 
-@both_methods
+@every_method
 def test_labels_hundreds_of_rows_late(method, rng):
     y = rng.normal(size=1500)
     upper = run(started(rng.normal(size=200), method=method), y, 300)

@@ -1,0 +1,135 @@
+"""The fan chart."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from matplotlib.axes import Axes
+
+from conformal._errors import preview
+from conformal._forecasts.frames import LongFrame
+from conformal._forecasts.options import ForecastOptions, band_columns, levels_among
+from conformal._typing import Array
+from conformal.plots._canvas import BLUE, INK, axes_or_new, finish
+
+_USUAL = ForecastOptions()
+_HORIZONS_OF_HISTORY = 4
+
+
+def fan(bands: Any, series: Any, *, history: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw one series' forecasts, with a band for each level.
+
+    Of origins whose times overlap, the latest is drawn. Columns that do not have their default
+    names are found by what they hold; integer times must be called "ds" and "cutoff".
+
+    Args:
+        bands: What `ForecastCalibrator.predict` or `issue` returned.
+        series: The label of the series to draw.
+        history: A long frame of actuals. The last few horizons before the forecasts are shown,
+            and any during them.
+        ax: Where to draw; a new figure by default.
+
+    Returns:
+        The axes.
+    """
+    rows = _Rows(bands, "bands", series)
+    if not (levels := levels_among(rows.frame.columns)):
+        raise ValueError('bands has no columns like "lo-90". Pass what predict or issue returns.')
+    ax, origins = axes_or_new(ax), list(rows.by_origin())
+    if history is not None or _USUAL.target in rows.frame.columns:
+        known = rows if history is None else _Rows(history, "history", series)
+        times, first = np.unique(known.times, return_index=True)
+        start = np.searchsorted(times, rows.times[0]) - _HORIZONS_OF_HISTORY * len(origins[0])
+        shown = slice(max(start, 0), np.searchsorted(times, rows.times[-1], "right"))
+        ax.plot(times[shown], known.actuals()[first][shown], color=INK, linewidth=1, label="actual")
+    ends = {level: [rows.numbers(name) for name in band_columns(level)] for level in levels}
+    forecast = rows.forecast(*ends[levels[-1]])
+    values = np.hstack([np.ravel(list(ends.values())), *_drawn(ax)])
+    values = values[np.isfinite(values)]
+    margin = 0.06 * np.ptp(values) or 1.0
+    limits = values.min() - margin, values.max() + margin
+    for at in origins:
+        named, times = at is origins[0], rows.times[at]
+        for rank, (level, (lower, upper)) in enumerate(ends.items()):
+            look = {"color": BLUE, "alpha": 0.15 + 0.3 * rank / len(levels)}
+            band, label = np.clip([lower[at], upper[at]], *limits), f"{level:g}%" * named
+            if len(at) > 1:
+                ax.fill_between(times, *band, linewidth=0, label=label, **look)  # type: ignore[arg-type]
+            else:
+                ax.vlines(times, *band, linewidth=6, label=label, **look)  # type: ignore[arg-type]
+        if forecast is not None:
+            marker = "." if len(at) == 1 else None
+            ax.plot(times, forecast[at], color=BLUE, marker=marker, label="forecast" * named)
+    ax.set_ylim(limits)
+    ax.set_ylabel(str(series), parse_math=False)
+    return finish(ax)
+
+
+class _Rows:
+    """One series' rows of a long frame, in time order."""
+
+    def __init__(self, native: Any, argument: str, series: Any) -> None:
+        LongFrame(native, argument)  # refuses what is no frame
+        frame, self.argument = nw.from_native(native, eager_only=True), argument
+        names = [_USUAL.series] if _USUAL.series in frame.columns else frame.columns
+        matches = ((name, frame[name].to_numpy().astype(object) == series) for name in names)
+        key, is_own = next((match for match in matches if match[1].any()), (None, []))
+        if key is None:
+            known = preview(frame[names[0]].unique(maintain_order=True).to_list())
+            raise ValueError(f"{argument} has no series {series!r}. Its {names[0]} are {known}.")
+        frame = frame[np.flatnonzero(is_own)].drop(key)
+        dates = [name for name, kind in frame.schema.items() if kind in (nw.Date, nw.Datetime)]
+        dates.sort(key=lambda name: frame[name].max(), reverse=True)
+        self._time = _USUAL.time if _USUAL.time in frame.columns else self._first(dates, "time")
+        others = [name for name in dates if name != self._time]
+        self._origin = _USUAL.origin if _USUAL.origin in frame.columns else next(iter(others), None)
+        ticks, calendar = LongFrame(frame.to_native(), argument).times(self._time)
+        self.frame, self.times = frame[np.argsort(ticks)], np.sort(ticks)
+        if calendar != "integers":
+            self.times = self.times.view("M8[us]")
+
+    def numbers(self, name: str) -> Array:
+        return LongFrame(self.frame.to_native(), self.argument).numbers(name)
+
+    def by_origin(self) -> Iterator[Array]:
+        """Yield the rows of each origin that no later one overlaps, latest first."""
+        origins = self.frame[self._origin].to_numpy() if self._origin else np.zeros(len(self.times))
+        start = None
+        for origin in np.unique(origins)[::-1]:
+            at = np.flatnonzero(origins == origin)
+            if start is None or self.times[at[-1]] < start:
+                start = self.times[at[0]]
+                yield at
+
+    def actuals(self) -> Array:
+        names = self._value_columns()
+        if _USUAL.target in names:
+            return self.numbers(_USUAL.target)
+        return self.numbers(self._first(names if len(names) == 1 else [], "target"))
+
+    def forecast(self, lower: Array, upper: Array) -> Array | None:
+        """Return the forecasts. Of several models' columns, it is the one that the band follows."""
+        names = [name for name in self._value_columns() if name != _USUAL.target]
+        if _USUAL.forecast in names:
+            return self.numbers(_USUAL.forecast)
+        centre = np.ma.masked_invalid([lower, upper]).mean(axis=0)
+        columns = map(self.numbers, names)
+        return min(columns, key=lambda values: np.abs(values - centre).sum(), default=None)
+
+    def _value_columns(self) -> list[str]:
+        bands = (band_columns(level) for level in levels_among(self.frame.columns))
+        taken = {self._time, self._origin}.union(*bands)
+        return [n for n, kind in self.frame.schema.items() if kind.is_numeric() and n not in taken]
+
+    def _first(self, names: list[str], role: str) -> str:
+        if not names:
+            raise ValueError(
+                f"Cannot tell which column of {self.argument} is the {role}. Rename it to "
+                f"{getattr(_USUAL, role)!r}."
+            )
+        return names[0]
+
+
+def _drawn(ax: Axes) -> list[Array]:
+    return [np.asarray(line.get_ydata(), float) for line in ax.lines]

@@ -1,0 +1,165 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from conformal import ConformalWarning, ForecastCalibrator, NotFittedError
+from long_frames import H, Series, ends
+
+TIMES = {
+    "month ends": pd.date_range("2020-01-31", periods=120, freq="ME"),
+    "periods": pd.period_range("2020-01", periods=120, freq="M"),
+    "hours as the clocks go back": pd.date_range(
+        "2021-10-30 06:00", periods=120, freq="h", tz="Europe/Berlin"
+    ),
+    "working days": pd.bdate_range("2020", periods=120),
+    "Python's dates": pd.Index(pd.date_range("2020", periods=120).date),
+    "uneven numbers": pd.Index(np.arange(120) ** 2),
+}
+
+
+def story(series, change=lambda frame: frame, /, **options):
+    """Fit, stream, and return the last bands and the report."""
+    calibrator = ForecastCalibrator(**options).fit(change(series.backtest()))
+    for origin in range(3 * H, 4 * H + 2):
+        calibrator.update(change(series.actuals(origin)))
+        bands = calibrator.issue(change(series.forecasts(origin)))
+    return bands, calibrator.report()
+
+
+@pytest.fixture
+def series(rng):
+    return Series(rng)
+
+
+@pytest.fixture
+def fitted(series):
+    return ForecastCalibrator().fit(series.backtest())
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_every_calendar_gives_the_same(series, name):
+    def dated(frame):
+        return frame.assign(**{c: TIMES[name][frame[c]] for c in ("ds", "cutoff") if c in frame})
+
+    np.testing.assert_array_equal(ends(story(series, dated)[0]), ends(story(series)[0]))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pl.from_pandas,
+        pa.Table.from_pandas,
+        pd.DataFrame.convert_dtypes,
+        lambda frame: frame.astype({"unique_id": "category"}),
+        lambda frame: frame.rename(columns=lambda name: f" {name.upper()}"),
+        lambda frame: frame.drop(columns="cutoff") if len(frame) == 30 * H else frame,
+    ],
+)
+def test_every_form_gives_the_same(series, change):
+    (bands, report), (expected, plain) = story(series, change), story(series)
+    assert type(bands) is type(report.by_level) is type(change(expected))
+    np.testing.assert_array_equal(ends(bands), ends(expected))
+    assert repr(report) == repr(plain)
+
+
+def test_shuffled_rows_keep_their_places_and_index(series):
+    bands, _ = story(series, lambda frame: frame.sample(frac=1, random_state=0))
+    assert not bands.index.is_monotonic_increasing
+    pd.testing.assert_frame_equal(bands.sort_index(), story(series)[0])
+
+
+def test_columns_may_have_other_names(series):
+    names = {"unique_id": "shop", "ds": "day", "cutoff": "made", "y": "sold", "forecast": "ets"}
+    options = dict(
+        zip(["series", "time", "origin", "target", "forecast"], names.values(), strict=True)
+    )
+    bands, _ = story(series, lambda frame: frame.rename(columns=names), **options)
+    np.testing.assert_array_equal(ends(bands), ends(story(series)[0]))
+
+
+def test_origins_may_differ_by_series(series):
+    def staggered(frame):
+        offsets = frame.unique_id.str[1:].astype(int) * 7
+        return frame.assign(**{c: frame[c] + offsets for c in ("ds", "cutoff") if c in frame})
+
+    np.testing.assert_array_equal(ends(story(series, staggered)[0]), ends(story(series)[0]))
+
+
+def test_a_column_of_horizons_bridges_gaps(series, rng):
+    backtest, future = (
+        frame.assign(step=frame.ds - frame.cutoff)
+        for frame in (series.backtest(), series.forecasts(3 * H))
+    )
+    is_gap = (rng.random(len(backtest)) < 0.2) & (backtest.step < H)
+    with_gaps = ForecastCalibrator(horizon="step").fit(backtest[~is_gap])
+    with_nan = ForecastCalibrator().fit(backtest.assign(y=backtest.y.mask(is_gap)))
+    np.testing.assert_allclose(
+        ends(with_gaps.predict(future)), ends(with_nan.predict(future)), 1e-3
+    )
+    np.testing.assert_array_equal(
+        ends(with_gaps.predict(future[future.step > 2])),
+        ends(with_gaps.predict(future))[future.step > 2],
+    )
+
+
+def test_no_rows_and_the_input_is_left_alone(fitted, series):
+    future = series.forecasts(3 * H)
+    assert list(fitted.issue(future[:0])) == [*future, "lo-90", "hi-90"]
+    assert fitted.update(series.actuals(20)[:0]).report().outstanding == 0
+    fitted.issue(future)
+    pd.testing.assert_frame_equal(future, series.forecasts(3 * H))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda f: pd.concat([f, f[7:8]]), "duplicate keys.*unique_id=s1, cutoff=18, ds=20"),
+        (lambda f: f.drop(columns="forecast"), "no column 'forecast'.*forecast="),
+        (lambda f: f.set_index("unique_id"), "reset_index"),
+        (lambda f: f.assign(cutoff=20), "not after its origin.*unique_id=s0, cutoff=20, ds=19"),
+        (lambda f: f.assign(forecast=f.forecast.mask(f.ds == 20)), "'forecast'.*NaN.*30 of 180"),
+        (lambda f: f.assign(ds=f.ds.mask(f.index == 3)), "'ds'.*missing in 1 of 180"),
+        (lambda f: f.assign(ds=f.ds.astype(str)), "integers or dates"),
+        (lambda f: f.to_numpy(), "must be a pandas, polars or Arrow frame"),
+        (lambda f: pl.from_pandas(f).lazy(), "collect"),
+    ],
+)
+def test_a_bad_frame_is_named_and_changes_nothing(fitted, series, spoil, message):
+    future = series.forecasts(3 * H)
+    before = ends(fitted.predict(future))
+    for call in fitted.fit, fitted.predict, fitted.issue:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call(spoil(future))
+    np.testing.assert_array_equal(ends(fitted.predict(future)), before)
+
+
+def test_what_the_backtest_rules_out(fitted, series):
+    future = series.forecasts(3 * H, 4 * H)
+    with pytest.raises(ValueError, match=r"horizon beyond the backtest's.*up to 6"):
+        fitted.predict(future.assign(cutoff=3 * H))
+    with pytest.raises(ValueError, match="the backtest's times are integers"):
+        fitted.predict(future.assign(ds=pd.to_datetime(future.ds, unit="D")))
+    with pytest.raises(ValueError, match="would see the future"):
+        fitted.predict(series.forecasts(H))
+    with pytest.raises(NotFittedError):
+        ForecastCalibrator().issue(future)
+
+
+def test_actuals_that_can_meet_no_forecast_get_a_warning(series):
+    def months(frame, times):
+        return frame.assign(**{c: times[frame[c]] for c in ("ds", "cutoff") if c in frame})
+
+    ends_of_months = TIMES["month ends"]
+    calibrator = ForecastCalibrator().fit(months(series.backtest(), ends_of_months))
+    calibrator.issue(months(series.forecasts(3 * H), ends_of_months))
+    with pytest.warns(ConformalWarning, match="a month's start or its end"):
+        calibrator.update(months(series.actuals(20), TIMES["periods"].to_timestamp()))
+
+
+def test_a_label_stays_text_in_a_report(series):
+    series.labels = "<script>" + series.labels
+    page = story(series)[1]._repr_html_()
+    assert "<script>" not in page
+    assert "&lt;script&gt;s" in page
