@@ -83,10 +83,11 @@ def _refuse_separate_shuffles(arguments: dict[str, Any]) -> None:
 def warn_if_order_changes(y_pred: Any) -> None:
     """A lazy result runs a shuffle anew, so its rows need not be those of the frame."""
     graph = _graph(y_pred[0] if isinstance(y_pred, tuple) else y_pred)
-    if _shuffles(graph) and not _sorts(graph):
+    if _shuffles(graph):
         warn(
-            "y_pred comes from a shuffle or a merge, whose rows are in another order in each run. "
-            "To pair the result with the frame's rows, call persist on the frame first."
+            "y_pred comes from a shuffle, a merge or a sort, which leaves rows of equal keys in "
+            "another order in each run. To pair the result with the frame's rows, call persist on "
+            "the frame first."
         )
 
 

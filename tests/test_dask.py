@@ -167,8 +167,9 @@ def test_columns_of_a_shuffled_frame_stay_with_their_rows(rng):
     with pytest.warns(conformal.ConformalWarning, match="each persisted"):
         threshold((moved["mean"].values + 0).persist(), (moved.y.values + 0).persist())
     calibrator = Calibrator("absolute_difference").fit(frame["mean"], frame.y)
-    with pytest.warns(conformal.ConformalWarning, match="another order in each run"):
-        conformal.dask.predict(calibrator, moved["mean"])
+    for unsettled in moved, lazy.sort_values("key"):
+        with pytest.warns(conformal.ConformalWarning, match="another order in each run"):
+            conformal.dask.predict(calibrator, unsettled["mean"])
     lower, _ = conformal.dask.predict(calibrator, kept["mean"])
     np.testing.assert_array_equal(lower.compute(), calibrator.predict(kept["mean"].compute()).lower)
 

@@ -11,6 +11,7 @@ from conformal import (
     Calibrator,
     ConditionalCalibrator,
     Intervals,
+    OnlineCalibrator,
     PredictionSets,
     Rejector,
     evaluate,
@@ -207,3 +208,17 @@ def test_a_one_sided_bound_stays_one_sided_within_a_known_range(rng):
         for bounds in (None, (0, None))
     )
     assert (bounded.side, bounded.interval_score) == ("upper", plain.interval_score)
+
+
+@pytest.mark.parametrize(("window", "n_updates"), [(99, 0), (None, 4)])
+def test_a_moving_threshold_is_given_its_due_doubt(rng, window, n_updates):
+    too_low = 0
+    for _ in range(200):
+        calibrator = OnlineCalibrator("absolute_difference", window=window)
+        calibrator.fit(np.zeros(1000), rng.normal(size=1000))
+        for y in rng.normal(size=(n_updates, 50)):
+            calibrator.update(0 * y, y)
+        too_low += not evaluate(
+            calibrator.predict(np.zeros(5000)), rng.normal(size=5000)
+        ).consistent
+    assert stats.binom.ppf(0.001, 200, 0.04) <= too_low <= stats.binom.ppf(0.999, 200, 0.05)

@@ -35,6 +35,7 @@ class Series(NamedTuple):
     trackers: tuple[Tracker, ...]
     thresholds: tuple[float, ...]
     n_rows: int
+    worth: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,11 +139,12 @@ class OnlineState:
         return self.newer.get(label) or self.older.get(label)
 
     def _table(self, groups: Labels | None) -> Table:
-        unseen = Series((), (np.inf,) * self.task.n_components, 0)
+        unseen = Series((), (np.inf,) * self.task.n_components, 0, 0)
         found = [self._find(label) or unseen for label in (groups or _ALONE).items]
         values = np.array([series.thresholds for series in found])
-        sizes = np.array([[series.n_rows] for series in found])
-        receipt = {"series": groups and groups.items, "thresholds": values}
+        sizes = np.array([[series.worth] for series in found])
+        rows = np.array([series.n_rows for series in found])
+        receipt = {"series": groups and groups.items, "thresholds": values, "rows": rows}
         return Table(values, groups, Basis(self.alpha, self.n_rows, sizes, receipt=receipt))
 
 
@@ -166,7 +168,7 @@ def check_receipt(state: OnlineState, batch: Batch, issued: Result) -> Array | N
         raise ValueError(f"issued belongs to another series in {describe_rows(other)}. {_OWN_ROWS}")
     if (other := state.task.differs(state.task.predict(batch, table), issued)).any():
         raise ValueError(f"issued was not made from y_pred in {describe_rows(other)}. {_OWN_ROWS}")
-    return basis.cell_sizes[codes, 0]
+    return receipt["rows"][codes]
 
 
 def warn_if_lag_is_hidden(state: OnlineState, batch: Batch, issued: Result) -> None:
@@ -184,7 +186,8 @@ def _share_of(state: OnlineState, batch: Batch, n_then: int) -> Array:
     """Estimate the rows of each row's series, when all series together had `n_then`."""
     table = state.table_for(batch, admit_new=True)
     groups = table.admit(batch).per_row.groups
-    now = table.basis.cell_sizes[np.zeros(batch.n_rows, int) if groups is None else groups.codes, 0]
+    codes = np.zeros(batch.n_rows, int) if groups is None else groups.codes
+    now = (table.basis.receipt or {})["rows"][codes]
     return now - now / state.n_rows * (state.n_rows - int(np.ravel(n_then)[0]))
 
 
@@ -197,4 +200,5 @@ def rows_by_series(data: CalibrationData) -> Iterator[tuple[Any, Array]]:
 
 
 def _series(rule: Rule, trackers: list[Tracker], n_rows: int) -> Series:
-    return Series(tuple(trackers), tuple(map(rule.threshold, trackers)), n_rows)
+    thresholds = tuple(map(rule.threshold, trackers))
+    return Series(tuple(trackers), thresholds, n_rows, min(map(rule.worth, trackers)))

@@ -68,6 +68,11 @@ class Rule(ABC):
         """How many more results have missed than alpha allows."""
         return tracker.missed - self.alpha * tracker.judged
 
+    def worth(self, tracker: Tracker) -> float:
+        """The number of rows whose quantile would vary as much as this moving threshold does."""
+        step = self._step_in_use(tracker)
+        return 1 / (1 / max(len(tracker.scores), 1) + min(tracker.judged * step**2, step / 2))
+
     def strain(self, tracker: Tracker) -> float:
         """The excess as an angle, which must stay below pi / 2."""
         # Misses that were made before any could be corrected are no reason to give up.
@@ -83,6 +88,9 @@ class Rule(ABC):
     @abstractmethod
     def judge(self, tracker: Tracker, misses: list[bool], scores: list[float]) -> Tracker:
         """Take in whether each issued result missed, before its score is remembered."""
+
+    def _step_in_use(self, tracker: Tracker) -> float:
+        return self.step
 
 
 class Adaptive(Rule):
@@ -153,6 +161,9 @@ class DynamicallyTuned(Rule):
             missed=tracker.missed + sum(misses),
             experts=tuple(zip(levels.tolist(), weights.tolist(), strict=True)),
         )
+
+    def _step_in_use(self, tracker: Tracker) -> float:
+        return float(np.dot(self._STEPS, [weight for _, weight in tracker.experts]))
 
 
 class QuantileTracking(Rule):

@@ -66,6 +66,7 @@ def control_risk(
     """
     bound = RiskBound(alpha=alpha, method=method, delta=delta)
     warn_if_confidence_level(bound.alpha)
+    warn_if_confidence_level(bound.delta or 0, "delta")
     table = np.asarray(as_numbers(losses, "losses").values, float)
     if table.ndim != 2 or not table.size:
         raise ValueError(f"losses has shape {table.shape}. Pass (n, settings), with n > 0.")

@@ -99,8 +99,6 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         def truth(rows: Any) -> ArrayLike:
             return y[rows] if names is None else Numbers(y[rows], precision_of(y), names)
 
-        if self._is_prefit or is_frozen(self.estimator):
-            X = in_order_of(X, getattr(self.estimator, "feature_names_in_", None), self.estimator)
         before = dict(vars(self))
         calibrate = self._calibrate_prefit if self._is_prefit else self._fit_and_calibrate
         try:

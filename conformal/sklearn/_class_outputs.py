@@ -16,6 +16,7 @@ from conformal._inputs.names import are_default, column_order
 from conformal._kernels.softmax import two_columns
 from conformal._typing import Array
 from conformal.sklearn._base import Estimators, FitParams, Model
+from conformal.sklearn._columns import call
 from conformal.sklearn._estimators import final_step, is_from, map_eval_sets
 from conformal.sklearn._splits import take
 
@@ -56,7 +57,7 @@ def output_method(estimator: Any, kind: str) -> str:
 
 def class_outputs(model: Model, method: str, X: Any, classes: Labels, logits: bool) -> Array:
     """Return (n, classes) outputs. A rare class that this model never saw still has its column."""
-    numbers, own = as_numbers(getattr(model["point"], method)(X), method), classes_of(model)
+    numbers, own = as_numbers(call(model["point"], method, X), method), classes_of(model)
     outputs = squeeze_column(to_numpy(numbers.values))
     if method == "distances":
         return outputs

@@ -30,6 +30,7 @@ from conformal.sklearn._class_outputs import (
     output_method,
     train_classifier,
 )
+from conformal.sklearn._columns import call
 from conformal.sklearn._estimators import is_frozen
 
 
@@ -124,12 +125,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         if len(self._models) > 1 or not hasattr(self.estimators_[0], "predict"):
             mean = np.mean(self._by_model(self._outputs, X), axis=0)
             return cast(LabelArray, self.classes_[mean.argmax(axis=1)])
-        (labels,), model = (
-            self._by_model(
-                lambda model, X: squeeze_column(np.asarray(model["point"].predict(X))), X
-            ),
-            self._models[0],
-        )
+        (labels,) = self._by_model(lambda model, X: call(model["point"], "predict", X), X)
+        labels, model = squeeze_column(np.asarray(labels)), self._models[0]
         if "classes" in model and hasattr(model["point"], "classes_"):
             labels = model["classes"][Labels.of(model["point"].classes_).find(labels)]
         return cast(LabelArray, labels)

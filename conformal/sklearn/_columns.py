@@ -1,4 +1,7 @@
-"""Keeps the columns of X in the order that a model was trained on."""
+"""Keeps the columns of X in the order that each model was trained on.
+
+Some models, such as LightGBM's, read a frame by position.
+"""
 
 from typing import Any
 
@@ -8,39 +11,62 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from conformal._errors import warn
-from conformal._inputs.frames import names_of
-from conformal._inputs.names import are_default, column_order, match_names
+from conformal._inputs.frames import aligned_rows, names_of
+from conformal._inputs.names import Names, are_default, column_order, match_names
+
+# Where scikit-learn, LightGBM's booster, CatBoost and XGBoost's booster keep their features.
+_NAME_ATTRIBUTES = "feature_names_in_", "feature_name", "feature_names_", "feature_names"
 
 
-def column_names(X: Any) -> tuple[Any, ...] | None:
-    return names_of(X) if len(getattr(X, "shape", ())) == 2 else None
+def column_names(X: Any) -> Names | None:
+    return names_of(X) if isinstance(X, list) or len(getattr(X, "shape", ())) == 2 else None
 
 
-def in_order_of(X: Any, trained_on: Any, estimator: Any) -> Any:
-    """Reorder a frame, since some estimators, such as LightGBM's, read one by position.
+def call(estimator: Any, method: str, X: Any) -> Any:
+    """Run a fitted estimator's method, with the columns as it was trained on them."""
+    names = column_names(X)
+    if names and all(isinstance(name, str) for name in names):  # no model keeps others as they are
+        X = in_order_of(X, _trained_on(estimator), estimator)
+    return getattr(estimator, method)(X)
 
-    Names that cannot be matched get a warning, and the estimator decides whether to refuse them.
-    """
-    names, trained_on = column_names(X), () if trained_on is None else tuple(trained_on)
-    if not names or len(names) != len(trained_on):
+
+def in_order_of(X: Any, wanted: Names | None, estimator: Any) -> Any:
+    """Names that cannot be matched get a warning, and the estimator may then refuse them."""
+    names = column_names(X)
+    if not names or not wanted or len(names) != len(wanted):
         return X
-    if _selects_by_name(estimator) or are_default(_lower_case(trained_on)):
-        order = match_names(names, trained_on)
+    if isinstance(_first_reader(estimator), ColumnTransformer):  # which picks columns by name
+        order = match_names(names, wanted)
     else:
         try:
-            order = column_order("X", names, trained_on)
+            order = column_order("X", names, wanted)
         except ValueError as error:
             order = None
             warn(str(error))
-    return _safe_indexing(X, order, axis=1) if order and order != sorted(order) else X
+    if not order or order == sorted(order):
+        return X
+    if isinstance(X, list):
+        return [_safe_indexing(list(row), order) for row in aligned_rows(X)]
+    return _safe_indexing(X, order, axis=1)
 
 
-def _lower_case(names: tuple[Any, ...]) -> tuple[Any, ...]:
-    """LightGBM calls the columns of a plain array Column_0, Column_1 and so on."""
-    return tuple(name.lower() if isinstance(name, str) else name for name in names)
+def _trained_on(estimator: Any) -> Names | None:
+    reader = _first_reader(estimator)
+    for attribute in _NAME_ATTRIBUTES:
+        if (found := getattr(reader, attribute, None)) is not None:
+            names = tuple(map(str, found() if callable(found) else found))
+            # What LightGBM and CatBoost call the columns of a plain array says nothing.
+            are_made_up = are_default(tuple(map(str.lower, names))) or "".join(names).isdecimal()
+            return None if are_made_up else names
+    return None
 
 
-def _selects_by_name(estimator: Any) -> bool:
-    while isinstance(estimator, Pipeline | FrozenEstimator):
-        estimator = estimator[0] if isinstance(estimator, Pipeline) else estimator.estimator
-    return isinstance(estimator, ColumnTransformer)
+def _first_reader(estimator: Any) -> Any:
+    """Return the estimator that X reaches first, inside any wrappers."""
+    if isinstance(estimator, FrozenEstimator):
+        return _first_reader(estimator.estimator)
+    if isinstance(estimator, Pipeline):
+        steps = (step for _, step in estimator.steps if step not in (None, "passthrough"))
+        return _first_reader(next(steps, None))
+    best = getattr(estimator, "__dict__", {}).get("best_estimator_")
+    return estimator if best is None else _first_reader(best)

@@ -12,6 +12,7 @@ from conformal._arrays import to_numpy
 from conformal._inputs.containers import as_numbers
 from conformal._typing import Array
 from conformal.sklearn._base import Estimators, FitParams, Model, is_pairwise
+from conformal.sklearn._columns import call
 from conformal.sklearn._estimators import final_step, is_from, map_eval_sets
 from conformal.sklearn._splits import take, take_params
 
@@ -54,7 +55,7 @@ def tail_of(alpha: float, calibrator_params: dict[str, Any] | None) -> float:
 
 
 def predictions(estimator: Any, X: Any) -> Array:
-    return to_numpy(as_numbers(estimator.predict(X), "The model's predictions").values)
+    return to_numpy(as_numbers(call(estimator, "predict", X), "The model's predictions").values)
 
 
 def aim_at_quantile(estimator: Any, quantile: float, remedy: str = _OTHER_HELPERS) -> None:

@@ -19,7 +19,7 @@ from conformal.scores import Score, get_score, list_scores
 from conformal.scores._names import ScoreLike
 from conformal.scores._registry import name_of
 from conformal.sklearn._base import ConformalEstimator, Estimators, Model, require_y
-from conformal.sklearn._columns import column_names
+from conformal.sklearn._columns import call, column_names
 from conformal.sklearn._estimators import holds_frozen_regressor, is_frozen
 from conformal.sklearn._helpers import predictions, tail_of, train_regressor
 from conformal.sklearn._learned import LearnedCalibrator
@@ -207,7 +207,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         if model.get("lower") is not None:
             return np.column_stack([predictions(model[role], X) for role in ("lower", "upper")])
         if model.get("spread") is None:
-            return as_numbers(model["point"].predict(X), "The model's predictions")
+            return as_numbers(call(model["point"], "predict", X), "The model's predictions")
         spread = np.maximum(predictions(model["spread"], X), model.get("least_spread", -np.inf))
         return np.column_stack([predictions(model["point"], X), spread])
 

@@ -4,6 +4,7 @@ import threading
 import tracemalloc
 
 import joblib
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -502,3 +503,26 @@ def test_lightgbm_may_weigh_a_class_that_a_split_lacks():
     with pytest.warns(ConformalWarning, match="class_weight has 2"):
         wrapper = ConformalClassifier(model, cv=[(np.arange(45), np.arange(45, 90))]).fit(X, y)
     assert wrapper.predict_set(X).mask.shape == (90, 3)
+
+
+@pytest.mark.parametrize("form", ["booster", "pipeline", "array at fit", "tuples", "rows"])
+def test_training_names_are_found_in_every_form(rng, form):
+    X = pd.DataFrame(rng.normal(size=(300, 2)), columns=["age", "income"])
+    y, moved = 10 * X.age + rng.normal(size=300), X.iloc[:, ::-1]
+    model = lightgbm.LGBMRegressor(n_estimators=20, verbose=-1).fit(X, y)
+    given = {"booster": model.booster_, "pipeline": make_pipeline("passthrough", model)}
+    new = {"tuples": list(moved.itertuples(index=False)), "rows": [r for _, r in moved.iterrows()]}
+    wrapper = ConformalRegressor(given.get(form, model), cv="prefit")
+    wrapper.fit(pd.DataFrame(X.to_numpy()) if form == "array at fit" else moved, y)
+    expected = Calibrator("absolute_difference").fit(model.predict(X), y).predict(model.predict(X))
+    assert_same(wrapper.predict_interval(new.get(form, moved)), expected)
+
+
+def test_each_prefit_model_has_an_order_of_its_own(rng):
+    X = pd.DataFrame(rng.normal(size=(100, 2)), columns=["age", "income"])
+    y, moved = 10 * X.age + rng.normal(size=100), X.iloc[:, ::-1]
+    low, high = Ridge().fit(moved, y - 1), Ridge().fit(X, y + 1)
+    helpers = {"lower_estimator": low, "upper_estimator": high}
+    wrapper = ConformalRegressor(high, nonconformity="cqr", cv="prefit", **helpers).fit(moved, y)
+    pair = low.predict(moved), high.predict(X)
+    assert_same(wrapper.predict_interval(X), Calibrator("cqr").fit(pair, y).predict(pair))
