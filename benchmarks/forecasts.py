@@ -144,6 +144,7 @@ def harder(folder):
         yield row(f"{name}, new series", job._replace(are_new=True), 1)
         yield row(f"{name}, one window", job._replace(windows=1), 1)
         values = read(folder, name, 11, season)
+        yield row(f"{name}, naive, stream", Job(values, season, Naive()), 5 * season + 1)
         for way, factor in ("up", 1.5), ("down", 0.5):
             jumped = values * np.where(np.arange(11 * season) > 6.25 * season, factor, 1)
             yield row(f"{name}, jump {way}", job._replace(values=jumped), 5 * season + 1)

@@ -21,7 +21,8 @@ def rows(folder, shift):
     y[(2 * WEEK + len(y)) // 2 :] += shift * y.std()
     y_pred = LinearRegression().fit(X[train], y[train]).predict(X)
     calibrators = {"split": Calibrator("absolute_difference")}
-    calibrators |= {m: OnlineCalibrator("absolute_difference", method=m) for m in ("aci", "pid")}
+    for method in "aci", "dtaci", "pid":
+        calibrators[method] = OnlineCalibrator("absolute_difference", method=method)
     for name, calibrator in calibrators.items():
         calibrator.fit(y_pred[warm], y[warm])
         steps = []

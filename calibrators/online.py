@@ -12,7 +12,7 @@ past, stream = rng.normal(size=200), rng.normal(0, np.repeat([1, 3], 1000))
 split = Calibrator("absolute_difference").fit(np.zeros(200), past)
 print(f"split: coverage {split.predict(np.zeros(2000)).contains(stream).mean():.3f}")
 
-for method in "aci", "pid":
+for method in "aci", "dtaci", "pid":
     calibrator = OnlineCalibrator("absolute_difference", method=method, window=200)
     calibrator.fit(np.zeros(200), past)
     waiting, covered = deque(), []

@@ -6,7 +6,7 @@ import numpy as np
 
 from conformal._forecasts.grid import LONG_AGO, NEVER
 from conformal._forecasts.ledger import Outcomes
-from conformal._forecasts.scales import Sums, latest_recency, recency
+from conformal._forecasts.scales import Sums, Typical, latest_recency, recency
 from conformal._typing import Array
 
 # An error counts as at most this many scales, so that one wild actual is forgotten in time.
@@ -63,7 +63,7 @@ class History(NamedTuple):
         more = History.of_new(n_series - len(self.clock), self.weights.shape[1])
         return History(*map(np.concatenate, zip(self, more, strict=True)))
 
-    def after_learning(self, outcomes: Outcomes) -> "History":
+    def after_learning(self, outcomes: Outcomes, typical: Typical) -> "History":
         series, n_horizons = outcomes.series, self.weights.shape[1]
         history = self.copied(*Sums._fields, "latest", "known_until")
         wildest = np.where(
@@ -73,12 +73,12 @@ class History(NamedTuple):
         )
         errors = np.minimum(np.abs(outcomes.actual - outcomes.forecast), wildest)
         age = self.clock[series] - outcomes.clock - outcomes.columns - 1
-        weights, cells = (
-            outcomes.sign * recency(age, n_horizons),
-            series * n_horizons + outcomes.columns,
-        )
+        # Each error goes to the horizon that now has its place in the cycle.
+        columns, profile = (-age - 1) % n_horizons, typical.profile(n_horizons)
+        weights, cells = outcomes.sign * recency(age, n_horizons), series * n_horizons + columns
+        squares = (errors * profile[columns] / profile[outcomes.columns]) ** 2
         np.add.at(history.weights.ravel(), cells, weights)
-        np.add.at(history.squares.ravel(), cells, weights * errors**2)
+        np.add.at(history.squares.ravel(), cells, weights * squares)
         np.add.at(history.sizes.ravel(), series, weights * np.abs(outcomes.forecast))
         weights = outcomes.sign * outcomes.share * latest_recency(age, n_horizons)
         np.add.at(history.latest.ravel(), 2 * series, weights)

@@ -10,7 +10,7 @@ from conformal._forecasts.grid import LONG_AGO, NEVER, Grid, steps_between
 from conformal._forecasts.history import History
 from conformal._forecasts.ledger import Outcomes, Page
 from conformal._forecasts.options import ForecastOptions
-from conformal._forecasts.scales import Typical, calming, latest_recency, pool_recency, recency
+from conformal._forecasts.scales import Typical, calming, latest_recency, pool_recency
 from conformal._typing import Array
 
 # How far the misses of one origin of all series move the log of the widths, and within what.
@@ -46,7 +46,7 @@ class Model(NamedTuple):
         for rows in row_blocks(len(scales), 64 * n_horizons):
             part = grid.take(rows)
             steps = steps_between(self.history.last_times[part.series], part.origin)
-            sums = self.history.sums.take(part.series).times(recency(steps, n_horizons))
+            sums = self.typical.moved_on(self.history.sums.take(part.series), steps)
             latest = self.history.latest[part.series] * latest_recency(steps, n_horizons)[:, None]
             unit = self.typical.own_scales(sums, part.forecast) * calming(sums, latest)
             scales[rows] = unit
@@ -68,8 +68,9 @@ class Model(NamedTuple):
         moves = steps_between(history.last_times[grid.series], grid.origin)
         later, steps = grid.take(is_later), moves[is_later]
         history = history.copied(*History._fields[:-1])
-        for sums in history.sums:
-            sums[later.series] *= recency(steps, n_horizons)[:, None]
+        moved = self.typical.moved_on(history.sums.take(later.series), steps)
+        for sums, part in zip(history.sums, moved, strict=True):
+            sums[later.series] = part
         history.latest[later.series] *= latest_recency(steps, n_horizons)[:, None]
         history.clock[later.series] += steps
         history.n_issued[later.series] += 1
@@ -103,7 +104,7 @@ class Model(NamedTuple):
     def after_learning(self, outcomes: Outcomes, alphas: tuple[float, ...]) -> "Model":
         """Add what some actuals say, or with a negative sign take it back."""
         return self._replace(
-            history=self.history.after_learning(outcomes),
+            history=self.history.after_learning(outcomes, self.typical),
             pools=self.pools + self._scores(outcomes),
             corrections=self._corrected(outcomes, np.array(alphas)),
         )

@@ -8,14 +8,14 @@ from conformal._forecasts.grid import NEVER, Grid
 from conformal._typing import Array
 
 # In errors: the pull of a series on each of its horizons, and that of all series on each series.
-_PULL_OF_SERIES, _PULL_OF_ALL = 4.0, 0.5
+_PULL_OF_SERIES, _PULL_OF_ALL = 8.0, 0.5
 # A series with less than this weight of errors counts as new.
 _LEAST_WEIGHT = 1.5
 _SHORTEST_MEMORY = 12
 # Origins that overlap repeat one another, so a horizon never counts for more than a few errors.
 _MOST_AT_A_HORIZON = 3.0
 # A larger forecast than usual errs more, though less than in proportion.
-_POWER_OF_SIZE = 0.6
+_POWER_OF_SIZE = 0.5
 # Once a jump has passed, the scale falls to this many times the latest errors.
 _MOST_OVER_LATEST = 4.0
 
@@ -75,7 +75,7 @@ class Typical(NamedTuple):
 
     def own_scales(self, sums: Sums, forecast: Array, size: Array = None) -> Array:
         """Return (n, H) scales from each series' own errors; zero where it has too few, or none."""
-        profile, weight = self._profile(forecast.shape[1]), _total(sums.weights)
+        profile, weight = self.profile(forecast.shape[1]), _total(sums.weights)
         size = sums.mean_size() if size is None else size
         error = np.sqrt(_ratio(_total(sums.squares), _total(sums.weights, profile**2)))
         is_known = (weight >= _LEAST_WEIGHT) & (error > 0)
@@ -91,9 +91,26 @@ class Typical(NamedTuple):
     def scales_if_new(self, grid: Grid) -> Array:
         """Return (n, H) scales from nothing but the forecasts."""
         size = _ratio(_total(np.abs(grid.forecast)), _total(grid.times != NEVER))
-        return self.relative_error * (size + self.floor) * self._profile(grid.times.shape[1])
+        return self.relative_error * (size + self.floor) * self.profile(grid.times.shape[1])
 
-    def _profile(self, n_horizons: int) -> Array:
+    def moved_on(self, sums: Sums, steps: Array) -> Sums:
+        """Return the sums as an origin some steps later sees them.
+
+        Errors fade, and stay with their place in the cycle of horizons, which is often a season.
+        """
+        n_horizons = sums.weights.shape[1]
+        sums = sums.times(recency(steps, n_horizons))
+        if not (steps % n_horizons).any():
+            return sums
+        then, growth = (
+            (np.arange(n_horizons) + steps[:, None]) % n_horizons,
+            self.profile(n_horizons),
+        )
+        weights, squares = (np.take_along_axis(array, then, 1) for array in sums[:2])
+        return Sums(weights, squares * (growth / growth[then]) ** 2, sums.sizes)
+
+    def profile(self, n_horizons: int) -> Array:
+        """Return the usual size of an error at each horizon, over that at all."""
         squares = np.arange(1.0, n_horizons + 1) ** self.growth
         return np.sqrt(squares / squares.mean())
 
