@@ -5,6 +5,9 @@ BIN := .venv/bin
 # Each test worker has a core, and threads of its own would only fight over it.
 PYTEST := pytest -q -n auto --maxprocesses 4
 
+# These pin NumPy 1 and pandas 2, but run on later ones.
+PINNED_PEERS := puncc==0.9.3 statsforecast==2.1.1
+
 .PHONY: demo test lint docs floors bench clean
 
 demo: .venv-demo/ready
@@ -36,11 +39,10 @@ clean:
 	.venv-demo/bin/pip install -q -e ".[sklearn]"
 	touch $@
 
-# puncc pins NumPy 1 but runs on NumPy 2, and TorchCP's scores need none of its other packages.
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e ".[dev]" torch==2.13.0
-	$(BIN)/pip install -q --no-deps puncc==0.9.3
+	$(BIN)/pip install -q --no-deps $(PINNED_PEERS)
 	touch $@
 
 # The lowest version that pyproject.toml allows of all that users install.
@@ -49,9 +51,10 @@ clean:
 	sed -n '/^dependencies/,/^dask/p' pyproject.toml | sed 's/\[[a-z,]*\]>/>/' \
 		| grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-floors/floors.txt
 	.venv-floors/bin/pip install -q -e ".[dev]" torch==2.13.0 -c .venv-floors/floors.txt
-	.venv-floors/bin/pip install -q --no-deps puncc==0.9.3
+	.venv-floors/bin/pip install -q --no-deps $(PINNED_PEERS)
 	touch $@
 
+# TorchCP's scores need none of its other packages.
 .venv-bench/ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q -e ".[sklearn,plots,dask]" -r benchmarks/requirements.txt

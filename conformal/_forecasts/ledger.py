@@ -14,7 +14,7 @@ T = TypeVar("T", "Page", "Outcomes")
 
 _CELLS_OF_A_SMALL_PAGE = 1 << 16
 # A correction is shared as if there were this many more series, so that one alone does not jitter.
-_MORE_SERIES = 3
+_MORE_SERIES = 6
 
 
 class Page(NamedTuple):

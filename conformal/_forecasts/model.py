@@ -14,7 +14,7 @@ from conformal._forecasts.scales import Typical, calming, latest_recency, pool_r
 from conformal._typing import Array
 
 # How far the misses of one origin of all series move the log of the widths, and within what.
-_STEP, _LEAST_CORRECTION, _MOST_CORRECTION = 0.2, -1.0, 4.0
+_STEP, _LEAST_CORRECTION, _MOST_CORRECTION = 0.4, -0.3, 4.0
 # An origin weighs in the pools by the share of its times that are new, but at least by this.
 _LEAST_SHARE = 0.2
 

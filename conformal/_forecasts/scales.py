@@ -17,7 +17,7 @@ _MOST_AT_A_HORIZON = 3.0
 # A larger forecast than usual errs more, though less than in proportion.
 _POWER_OF_SIZE = 0.5
 # Once a jump has passed, the scale falls to this many times the latest errors.
-_MOST_OVER_LATEST = 4.0
+_MOST_OVER_LATEST, _PULL_ON_LATEST = 3.0, 0.2
 
 
 class Sums(NamedTuple):
@@ -118,7 +118,7 @@ class Typical(NamedTuple):
 def calming(sums: Sums, latest: Array) -> Array:
     """Return (n, 1) factors of at most 1, from the (weight, sum) of the latest absolute errors."""
     error = np.sqrt(_ratio(_total(sums.squares), _total(sums.weights)))
-    share = (_ratio(latest[:, 1:], error) + 1) / (latest[:, :1] + 1)
+    share = (_ratio(latest[:, 1:], error) + _PULL_ON_LATEST) / (latest[:, :1] + _PULL_ON_LATEST)
     return np.minimum(_MOST_OVER_LATEST * share, 1)
 
 
