@@ -4,6 +4,7 @@ from conformal._errors import ConformalWarning, NotFittedError
 from conformal._exports import publish
 from conformal._forecasts.report import ForecastReport
 from conformal._format import release_0_1
+from conformal._inputs.candidates import pad_candidates
 from conformal._quantile import conformal_quantile
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
@@ -13,6 +14,7 @@ from conformal.calibrators import (
     ConditionalCalibrator,
     CQRCalibrator,
     CrossCalibrator,
+    DetectionCalibrator,
     ForecastCalibrator,
     OnlineCalibrator,
     Rejector,
@@ -42,6 +44,7 @@ __all__ = [
     "ConditionalCalibrator",
     "ConformalWarning",
     "CrossCalibrator",
+    "DetectionCalibrator",
     "Distributions",
     "ForecastCalibrator",
     "ForecastReport",
@@ -60,6 +63,7 @@ __all__ = [
     "get_score",
     "list_scores",
     "load",
+    "pad_candidates",
     "register_score",
     "rows_needed",
     "tune",

@@ -36,7 +36,7 @@ def positive_part(values: Array) -> Array:
     if type(values) is np.ndarray:
         return np.maximum(values, 0)
     backend = backend_of(values)
-    return backend.xp.maximum(values, backend.asarray(0))
+    return backend.xp.maximum(values, backend.asarray(0, getattr(values, "dtype", None)))
 
 
 def any_known(flags: Array) -> bool:

@@ -58,7 +58,7 @@ def names_misspelt_keywords(function: Callable[P, T]) -> Callable[P, T]:
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
         for name in kwargs.keys() - set(known):
             hint = suggest(name, known) or f" It takes {', '.join(known)}."
-            if name in ("groups", "weights", "ids"):
+            if name in ("groups", "weights", "ids", "units"):
                 hint = f" {name} go with the rows, to the fit and predict of a Calibrator."
             elif "score" in known:
                 hint += " A score's own options go in score=get_score(name, option=value)."

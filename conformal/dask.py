@@ -46,6 +46,7 @@ def fit(
     groups: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     ids: ArrayLike | None = None,
+    units: ArrayLike | None = None,
     progress: bool = False,
 ) -> C:
     """Fit a calibrator, on the current Dask scheduler.
@@ -57,13 +58,16 @@ def fit(
         groups: As in `Calibrator.fit`, in any of those forms.
         weights: Likewise.
         ids: Likewise.
+        units: Likewise. A unit may span partitions.
         progress: Show a progress bar.
 
     Returns:
         The same calibrator.
     """
     _require_split(calibrator)
-    sizes, parts = partitions(y_pred, y_true=y_true, groups=groups, weights=weights, ids=ids)
+    sizes, parts = partitions(
+        y_pred, y_true=y_true, groups=groups, weights=weights, ids=ids, units=units
+    )
     filled = [(index, part) for index, part in enumerate(parts) if sizes[index]]
     if not filled:
         raise ValueError("There are no calibration rows. Pass some held-out rows.")
@@ -127,7 +131,7 @@ def predict(
     _require_split(calibrator)
     state = require_fitted(calibrator.__conformal_core__().state, calibrator)
     per_row = without_none({"groups": groups, "weights": weights, "ids": ids})
-    require_as_at_fit(per_row.keys(), state.task.schema.per_row)
+    require_as_at_fit(per_row.keys(), state.task.schema.per_row - {"units"})
     work = partial(
         _predict, state.task, state.thresholds(calibrator.alpha if alpha is None else alpha)
     )
@@ -155,6 +159,11 @@ def _require_split(calibrator: object) -> None:
         raise TypeError(
             f"conformal.dask does not support {type(calibrator).__name__}, only Calibrator and "
             "CQRCalibrator."
+        )
+    if calibrator.__conformal_core__().spec.options.class_axis is not None:
+        raise ValueError(
+            "conformal.dask does not support class_axis. Pass a row for each position, with units; "
+            "or give the blocks to partial_fit and predict."
         )
 
 

@@ -47,11 +47,12 @@ def coverage(result: Result, y_true: ArrayLike) -> float:
 
     Returns:
         The share of rows that are covered in all their outputs; with `joint=False`, of outputs.
+        Like every metric here, it leaves padding out and counts rows. `evaluate` counts units.
 
     >>> coverage(Intervals([0, 0], [1, 1]), [0.5, 2])
     0.5
     """
-    return float(measure(result).covered(y_true).mean())
+    return float(measure(result).labelled(y_true).covered().mean())
 
 
 def mean_size(result: Result) -> float:
@@ -61,7 +62,8 @@ def mean_size(result: Result) -> float:
         result: What `predict` returned.
 
     Returns:
-        The mean number of labels in a set, width of an interval, or area of an outer box.
+        The mean number of labels in a set, width of an interval, or area of an outer box. With no
+        labels to tell it by, padding counts too.
     """
     return float(measure(result).sizes().mean())
 
@@ -77,7 +79,8 @@ def coverage_by_group(result: Result, y_true: ArrayLike, groups: ArrayLike) -> d
     Returns:
         The coverage of each group.
     """
-    return tabulate(measure(result).covered(y_true), read_groups(groups, len(result)))
+    rows = measure(result).labelled(y_true)
+    return tabulate(rows.covered(), rows.per_row(read_groups, groups))
 
 
 def coverage_by_class(result: PredictionSets, y_true: ArrayLike) -> dict[Any, Coverage]:
@@ -90,8 +93,8 @@ def coverage_by_class(result: PredictionSets, y_true: ArrayLike) -> dict[Any, Co
     Returns:
         The coverage of each class that occurs in `y_true`.
     """
-    measures = measure(result, PredictionSets, "coverage_by_class")
-    return tabulate(measures.covered(y_true), cast(Coded, measures.true_classes(y_true)))
+    rows = measure(result, PredictionSets, "coverage_by_class").labelled(y_true)
+    return tabulate(rows.covered(), cast(Coded, rows.classes()))
 
 
 def coverage_by_size(result: Result, y_true: ArrayLike) -> dict[tuple[float, float], Coverage]:
@@ -106,8 +109,8 @@ def coverage_by_size(result: Result, y_true: ArrayLike) -> dict[tuple[float, flo
     Returns:
         The coverage of each bin, keyed by its (least, greatest) size.
     """
-    measures = measure(result)
-    return tabulate(measures.covered(y_true), measures.size_bins())
+    rows = measure(result).labelled(y_true)
+    return tabulate(rows.covered(), rows.measures.size_bins())
 
 
 def worst_slab(
@@ -128,8 +131,8 @@ def worst_slab(
     Returns:
         That slab's coverage on the other rows. It is near 1 - alpha if coverage is even.
     """
-    covered, share = measure(result).covered(y_true).mean(axis=1), read_level(share, "share")
-    table = read_features(features, len(result))
+    rows, share = measure(result).labelled(y_true), read_level(share, "share")
+    covered, table = rows.covered().mean(axis=1), rows.per_row(read_features, features)
     if len(table) < 2 / share or not table.shape[1]:
         raise ValueError(
             f"features has shape {table.shape}, but slabs need a column and {2 / share:.0f} rows. "

@@ -1,6 +1,7 @@
 """A report on how a result fared on labelled rows."""
 
 import html
+import math
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conformal._errors import names_misspelt_keywords, needs_extra
-from conformal._inputs.labels import Coded
+from conformal._errors import names_misspelt_keywords, needs_extra, warn
+from conformal._inputs.labels import Coded, Labels
 from conformal._inputs.per_row import read_groups
 from conformal._options import warn_if_confidence_level
 from conformal._results.base import Result, measure
@@ -35,7 +36,7 @@ class Report:
 
     Attributes:
         alpha: The miscoverage level aimed at.
-        overall: The rows covered.
+        overall: The rows covered, or the units.
         p_value: The chance that a valid calibration covers this few rows, or fewer.
         verdict: What that means, in words.
         mean_size: The mean number of labels, width, or area of the outer box. For one-sided
@@ -49,6 +50,7 @@ class Report:
         by_size: The coverage within bins of size, or of a one-sided bound.
         side: "upper" or "lower" for one-sided bounds, and otherwise None.
         worst_slab: The coverage where it is worst along the features, if any were given.
+        per_unit: "share" or "all" if units were counted, in all but the figures of size.
     """
 
     alpha: float
@@ -65,6 +67,7 @@ class Report:
     by_size: dict[Any, Coverage]
     side: str | None = None
     worst_slab: float | None = None
+    per_unit: str | None = None
 
     @property
     def coverage(self) -> float:
@@ -136,7 +139,10 @@ class Report:
             if len(ordered) > _ROWS_SHOWN:
                 rows.append([f"and {len(ordered) - _ROWS_SHOWN} more", "", "", ""])
             kind = "bound" if kind == "size" and self.side else kind
-            tables.append(Table([f"{kind}, worst first", "rows", "coverage", "95% interval"], rows))
+            counted = "units" if self.per_unit and kind in ("class", "group") else "rows"
+            tables.append(
+                Table([f"{kind}, worst first", counted, "coverage", "95% interval"], rows)
+            )
         return tables
 
 
@@ -148,11 +154,12 @@ def evaluate(
     alpha: float | None = None,
     groups: ArrayLike | None = None,
     features: ArrayLike | None = None,
+    units: ArrayLike | None = None,
 ) -> Report:
     """Report on a result, using labelled rows that neither the model nor the calibrator has seen.
 
-    The verdict allows for chance in both the calibration rows and these, and takes the rows to be
-    independent. With `joint=False` it is about the least covered output.
+    The verdict allows for chance in both the calibration rows and these, and takes the rows, or
+    their units, to be independent. With `joint=False` it is about the least covered output.
 
     Args:
         result: What `predict` returned.
@@ -161,11 +168,18 @@ def evaluate(
             the mean over the rows' true classes.
         groups: A label for each row, for the coverage of each group.
         features: (n, d) numbers, for `metrics.worst_slab`.
+        units: A label for each row, to judge units as the calibrator's `per_unit` does. With
+            `class_axis` they are known already.
 
     Returns:
         The report, to print or to read figures from.
     """
-    measures = measure(result, caller="evaluate")
+    rows = measure(result, caller="evaluate").labelled(y_true)
+    slab = None if features is None else worst_slab(result, y_true, features)
+    measures, y_true, unit_of = rows.measures, rows.y_true, rows.units(units)
+    per_unit = None if unit_of is None else measures.basis.per_unit or "share"
+    if measures.basis.per_unit and not per_unit:
+        warn("The calibrator had units, but these rows are judged as independent. Pass units.")
     if alpha is None and not measures.basis.promised:
         raise ValueError(
             "A Rejector promises no coverage to judge. For its error among the accepted rows, use "
@@ -176,19 +190,20 @@ def evaluate(
     levels, classes = measures.basis.class_levels, measures.true_classes(y_true)
     if alpha is None and levels and classes:
         alpha = float(np.take(levels, classes.codes).mean())
-    every, alpha, n = measures.covered(y_true), measures.level(alpha), len(result)
+    every, alpha = rows.covered(), measures.level(alpha)
+    count = partial(_at_worst_output, every, unit_of, per_unit)
+    (overall,) = count(Coded(Labels.of([None]), np.zeros(len(every), int))).values()
     covered = every[:, [every.sum(axis=0).argmin()]]
-    overall = Coverage(int(covered.sum()), n)
-    chance = count_distribution(n, alpha, measures.calibration_size(y_true, alpha))
-    p_value = min(1.0, every.shape[1] * float(chance.cdf(overall.covered)))
+    chance = count_distribution(overall.n, alpha, measures.calibration_size(y_true, alpha))
+    p_value = min(1.0, every.shape[1] * float(chance.cdf(_whole(overall))))
     figures = measures.own_figures(y_true, alpha)
-    by_row = None if groups is None else read_groups(groups, n)
-    by_class, by_group = (_at_worst_output(every, labels) for labels in (classes, by_row))
-    loosest = max(levels or [alpha])
+    by_row = None if groups is None else rows.per_row(read_groups, groups)
+    by_class, by_group = count(classes), count(by_row)
+    loosest, counted = max(levels or [alpha]), "units" if per_unit else "rows"
     behind = partial(measures.calibration_size, y_true, loosest)
-    verdict = _neglected("class", by_class, classes, loosest, behind)
-    verdict += _neglected("group", by_group, by_row, loosest, behind)
-    verdict += _verdict(overall, alpha, chance, p_value, every.shape[1])
+    verdict = _neglected("class", by_class, classes, loosest, behind, counted)
+    verdict += _neglected("group", by_group, by_row, loosest, behind, counted)
+    verdict += _verdict(overall, alpha, chance, p_value, every.shape[1], counted)
     return Report(
         alpha=alpha,
         overall=overall,
@@ -203,13 +218,23 @@ def evaluate(
         by_group=by_group,
         by_size=tabulate(covered, measures.size_bins()),
         side=figures.get("side"),
-        worst_slab=None if features is None else worst_slab(result, y_true, features),
+        worst_slab=slab,
+        per_unit=per_unit,
     )
 
 
-def _at_worst_output(covered: Array, labels: Coded | None) -> dict[Any, Coverage]:
-    tables = [] if labels is None else [tabulate(column[:, None], labels) for column in covered.T]
-    return {key: min(table[key] for table in tables) for key in (tables[0] if tables else ())}
+def _whole(part: Coverage) -> int:
+    """Shares of units vary no more than hits and misses do, so they are judged as hits."""
+    return math.ceil(part.covered - 1e-9)
+
+
+def _at_worst_output(
+    covered: Array, units: Array | None, per_unit: str | None, labels: Coded | None
+) -> dict[Any, Coverage]:
+    if labels is None:
+        return {}
+    tables = [tabulate(column[:, None], labels, units, per_unit) for column in covered.T]
+    return {key: min(table[key] for table in tables) for key in tables[0]}
 
 
 def _neglected(
@@ -218,6 +243,7 @@ def _neglected(
     labels: Coded | None,
     alpha: float,
     behind: Callable[[Array], float | None],
+    counted: str,
 ) -> str:
     """Name the classes or groups that are missed far more often than alpha, beyond any doubt."""
     poor, doubt = max(1 - 2 * alpha, (1 - alpha) / 2), _FALSE_ALARMS / max(len(parts), 1)
@@ -231,7 +257,7 @@ def _neglected(
             return False
         # A threshold of its own, from few rows, may be that far off by chance.
         n_behind = behind(labels.codes == labels.distinct.positions[key])
-        return bool(count_distribution(part.n, alpha, n_behind).cdf(part.covered) < doubt / 5)
+        return bool(count_distribution(part.n, alpha, n_behind).cdf(_whole(part)) < doubt / 5)
 
     found = [(key, part) for key, part in worst_first(parts) if is_neglected(key, part)]
     if not found:
@@ -239,15 +265,20 @@ def _neglected(
     (key, part), remedy = found[0], "class_conditional=True" if kind == "class" else "groups="
     others = f", and {len(found) - 1} more fall far short" * (len(found) > 1)
     return (
-        f"The {kind} {shorten(repr(key), 60)} is covered in only {part.covered:,} of its "
-        f"{part.n:,} rows{others}. To cover each {kind} by itself, calibrate with {remedy}, on "
-        "enough rows of each. "
+        f"The {kind} {shorten(repr(key), 60)} is covered in only {round(part.covered):,} of its "
+        f"{part.n:,} {counted}{others}. To cover each {kind} by itself, calibrate with {remedy}, "
+        f"on enough {counted} of each. "
     )
 
 
-def _verdict(overall: Coverage, alpha: float, chance: Any, p_value: float, n_outputs: int) -> str:
+def _verdict(
+    overall: Coverage, alpha: float, chance: Any, p_value: float, n_outputs: int, counted: str
+) -> str:
     subject = "Coverage" if n_outputs == 1 else f"Coverage of the worst of {n_outputs} outputs"
-    start, target = f"{subject} is {overall.rate:.1%} on {overall.n:,} rows", f"{1 - alpha:.1%}"
+    start, target = (
+        f"{subject} is {overall.rate:.1%} on {overall.n:,} {counted}",
+        f"{1 - alpha:.1%}",
+    )
     if p_value <= _FALSE_ALARMS:
         return (
             f"{start}: too low for the target of {target} (p = {p_value:.2g}; a valid calibration "
@@ -255,7 +286,7 @@ def _verdict(overall: Coverage, alpha: float, chance: Any, p_value: float, n_out
             "not trained on the calibration rows, and that the data have not shifted."
         )
     verdict = f"{start}: consistent with the target of at least {target}."
-    if chance.sf(overall.covered - 1) < _FALSE_ALARMS / 5:
+    if chance.sf(math.floor(overall.covered) - 1) < _FALSE_ALARMS / 5:
         return f"{verdict} It is clearly above it, as ties, delta or small groups can make it."
     return f"{verdict} Chance in the calibration and test rows explains the difference."
 

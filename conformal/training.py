@@ -1,15 +1,17 @@
 """Conformal training (Stutz et al., 2022): a loss that makes a model's sets smaller.
 
 These functions are smooth stand-ins, and guarantee nothing. After training, fit a `Calibrator` on
-rows that the model has not seen.
+rows that the model has not seen. Tensors give tensors, and anything else gives JAX arrays.
 """
 
-import jax
-import jax.numpy as jnp
+import math
+
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from conformal._backends import backend_of, under_any_settings
-from conformal._inputs.containers import as_column, as_numbers
+from conformal._arrays import positive_part
+from conformal._backends import NUMPY, Backend, backend_named, backend_of, under_any_settings
+from conformal._inputs.containers import Numbers, as_column, as_numbers
+from conformal._kernels.rounding import precision_of
 from conformal._options import Level, Options
 from conformal._stats.ranks import Target
 from conformal._tasks.spec import ScoreSpec
@@ -29,7 +31,7 @@ class _Relaxation(Options):
 
 
 @under_any_settings
-def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -> jax.Array:
+def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -> Array:
     """Smooth `conformal_quantile`, which this approaches as `smoothness` shrinks.
 
     It is the q for which the sum of sigmoid((q - score) / smoothness) is k - 1/2, with k the
@@ -47,28 +49,30 @@ def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -
     3.0
     """
     target = Target(_Relaxation(alpha=alpha, smoothness=smoothness).alpha)
-    column = as_column(as_numbers(scores, "scores").values, "scores")
-    values = jnp.asarray(backend_of(column).gathered(column), dtype=float)
+    backend = _backend_for(scores)
+    column = as_column(as_numbers(_attached(scores), "scores").values, "scores")
+    values = backend.asarray(backend_of(column).gathered(column), float)
     k = target.rank(len(values))
     if k > len(values):
         raise ValueError(
             f"alpha={alpha:g} needs at least {target.rows_needed} scores to calibrate on, but "
             f"there are {len(values)}. Use larger batches, or raise alpha."
         )
-    fixed = jax.lax.stop_gradient(values)
+    xp, fixed = backend.xp, backend.without_gradient(values)
 
-    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+    def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
         middle = (low + high) / 2
-        enough = jax.nn.sigmoid((middle - fixed) / smoothness).sum() >= k - 0.5
-        return jnp.where(enough, low, middle), jnp.where(enough, middle, high)
+        enough = _sigmoid(backend, (middle - fixed) / smoothness).sum() >= k - 0.5
+        return xp.where(enough, low, middle), xp.where(enough, middle, high)
 
-    margin = smoothness * jnp.log(4 * len(values))
-    root, _ = jax.lax.fori_loop(0, _BISECTIONS, halve, (fixed.min() - margin, fixed.max() + margin))
+    margin = smoothness * math.log(4 * len(values))
+    root, _ = backend.iterate(halve, (fixed.min() - margin, fixed.max() + margin), _BISECTIONS)
     # By the implicit function theorem, each score's share of the gradient is its sigmoid's slope.
     gap = (root - fixed) / smoothness
-    shares = jax.nn.softmax(jax.nn.log_sigmoid(gap) + jax.nn.log_sigmoid(-gap))
-    return jnp.add(root, (shares * (values - fixed)).sum())
+    log_slopes = backend.log_sigmoid(gap) + backend.log_sigmoid(-gap)
+    slopes = xp.exp(log_slopes - log_slopes.max())
+    return root + (slopes / slopes.sum() * (values - fixed)).sum()
 
 
 @under_any_settings
@@ -82,7 +86,7 @@ def size_loss(
     logits: bool = False,
     smoothness: float = 0.1,
     target_size: float = 1.0,
-) -> jax.Array:
+) -> Array:
     """Measure the size of the sets, differentiably in `y_pred`.
 
     The first half of the batch sets a `soft_quantile` q. In the second half a label then counts
@@ -92,7 +96,8 @@ def size_loss(
     Args:
         y_pred: A batch of the model's outputs, in the form that the score takes.
         y_true: Their labels.
-        score: A classification score that is written with JAX operations, as the built-ins are.
+        score: A classification score that is written with the operations of the arrays' own
+            library. The built-in ones suit both.
         alpha: The miscoverage level to train for.
         classes: The label of each column.
         logits: Apply softmax first.
@@ -107,12 +112,30 @@ def size_loss(
     spec.require_sets("size_loss")
     if not spec.score.score_tags.differentiable:
         raise ValueError(f'{spec.score!r} has no gradient to train with. Use "lac" or "aps".')
-    task, batch = spec.learn_sets(y_pred, y_true)
+    task, batch = spec.learn_sets(_attached(y_pred), y_true)
     gathered, half = batch.backend.gathered, batch.n_rows // 2
     batch = batch._replace(values=gathered(batch.values), y_true=gathered(batch.y_true))
     own_scores = task.score_truth(batch)
     threshold = soft_quantile(own_scores[:half], alpha, smoothness=smoothness)
     scores = task.score_all(batch.block(slice(half, None)))
-    sizes = jax.nn.sigmoid((threshold - scores) / smoothness).sum(axis=1)
-    loss = jnp.maximum(sizes - target_size, 0).mean()
-    return loss * jnp.where(jnp.isnan(own_scores).any(), jnp.nan, 1)
+    backend = _backend_for(y_pred)
+    sizes = _sigmoid(backend, (threshold - scores) / smoothness).sum(axis=1)
+    loss = positive_part(sizes - target_size).mean()
+    return loss * backend.xp.where((own_scores != own_scores).any(), math.nan, 1)
+
+
+def _backend_for(values: ArrayLike) -> Backend:
+    backend = backend_of(values)
+    return backend_named("jax") if backend is NUMPY else backend
+
+
+def _attached(values: ArrayLike) -> ArrayLike:
+    """A tensor would otherwise be read through NumPy, and lose its gradient."""
+    backend = backend_of(values)
+    if backend is NUMPY or backend.gets_results(values):
+        return values
+    return Numbers(values, precision_of(values), None, backend)
+
+
+def _sigmoid(backend: Backend, values: Array) -> Array:
+    return backend.xp.exp(backend.log_sigmoid(values))

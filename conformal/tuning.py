@@ -12,7 +12,7 @@ from conformal import metrics
 from conformal._arrays import squeeze_column
 from conformal._errors import needs_extra
 from conformal._inputs.containers import Numbers, as_array, as_numbers
-from conformal._inputs.labels import factorize, read_labels
+from conformal._inputs.labels import ABSENT, factorize, read_labels
 from conformal._inputs.per_row import NOTHING_PER_ROW, PerRow, without_none
 from conformal._options import Level, Options, changed_options
 from conformal._results.base import Result, measure
@@ -302,13 +302,24 @@ class _Data(NamedTuple):
     @classmethod
     def read(cls, calibrator: Calibrator, y_pred: ArrayLike, y_true: ArrayLike) -> "_Data":
         spec = calibrator.__conformal_core__().spec
+        for name in "class_axis", "ignore_label":
+            if getattr(spec.options, name) is not None:
+                raise ValueError(
+                    f"compare and tune split independent rows, so they do not support {name}. Fit "
+                    "each candidate on some units, and evaluate it on others."
+                )
         numbers, y_true = spec.read(y_pred), converted_once(y_true)
         # On all the rows first, so that an error names them as the user numbers them.
         task, data = spec.calibrate(numbers, y_true)
         classes = task.schema.classes
         if classes is None:
             return cls(numbers, as_numbers(y_true, "y_true"), {}, task.shares)
-        return cls(numbers, classes.array[data.labels], {"classes": classes.array}, 1)
+        labels = classes.array[np.maximum(data.labels, 0)]
+        if spec.options.absent_label is not None:
+            labels = np.where(
+                data.labels == ABSENT, spec.options.absent_label, labels.astype(object)
+            )
+        return cls(numbers, labels, {"classes": classes.array}, 1)
 
     def split(self, share: float, rng: np.random.Generator) -> list["_Data"]:
         order = rng.permutation(len(self.y_pred.values))

@@ -16,10 +16,12 @@ class Backend(ABC):
     Attributes:
         xp: Its array API namespace.
         is_numpy: Whether the NumPy kernels apply, which go through the rows block by block.
+        has_maps: Whether a traced function may be given one row at a time.
     """
 
     xp: Any
     is_numpy = False
+    has_maps = False
 
     @property
     def precision(self) -> str | None:
@@ -36,6 +38,10 @@ class Backend(ABC):
 
     def is_resident(self, values: Array) -> bool:
         """Whether to compute where the values are, because NumPy cannot see them for free."""
+        return False
+
+    def is_remote(self, values: Array) -> bool:
+        """Whether they are on an accelerator, and stay there only for a caller that asks."""
         return False
 
     def gets_results(self, values: Array) -> bool:
@@ -96,6 +102,21 @@ class Backend(ABC):
     def words(self, integers: Any) -> Array:
         """Return the lowest 32 bits of integers, in a type whose products keep those bits."""
         return np.uint32(integers) if isinstance(integers, int) else integers.astype(np.uint32)
+
+    def wrapped(self, words: Array) -> Array:
+        """Drop what a product of words has gained beyond 32 bits."""
+        return words
+
+    def without_gradient(self, values: Array) -> Array:
+        return values
+
+    def log_sigmoid(self, values: Array) -> Array:
+        return -self.xp.logaddexp(0.0, -values)
+
+    def iterate(self, step: Callable[[Any], Any], start: Any, n_steps: int) -> Any:
+        for _ in range(n_steps):
+            start = step(start)
+        return start
 
     @abstractmethod
     def running_max(self, matrix: Array) -> Array:

@@ -18,6 +18,7 @@ _HOST_PLATFORM = "cpu"
 
 class Jax(Backend):
     xp = jnp
+    has_maps = True
 
     @property
     def precision(self) -> str:
@@ -89,6 +90,12 @@ class Jax(Backend):
     def row_sums(self, *arrays: Array) -> tuple[Array, ...]:
         # XLA fuses no reduction of a single array, so that one goes in twice.
         return tuple(_fused_row_sums(*arrays * (2 if len(arrays) == 1 else 1))[: len(arrays)])
+
+    def without_gradient(self, values: Array) -> Array:
+        return jax.lax.stop_gradient(values)
+
+    def iterate(self, step: Callable[[Any], Any], start: Any, n_steps: int) -> Any:
+        return jax.lax.fori_loop(0, n_steps, lambda _, state: step(state), start)
 
     def running_max(self, matrix: Array) -> Array:
         return jax.lax.cummax(jnp.asarray(matrix), axis=1)

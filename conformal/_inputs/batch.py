@@ -62,6 +62,7 @@ class Batch(NamedTuple):
         rules: The score's own.
         softmax: None for regression.
         seed: None unless the score is randomised.
+        positions: The shape that the rows came in, if `y_pred` had a class axis.
         round_to: The precision of `fit`, if it was coarser than these rows'.
         rounding: None if these rows are scored exactly as the calibration rows were.
         name: What errors call the argument.
@@ -82,6 +83,7 @@ class Batch(NamedTuple):
     rules: tuple[InputRule, ...]
     softmax: Softmax | None
     seed: int | None
+    positions: tuple[int, ...] | None = None
     round_to: str | None = None
     rounding: Rounding | None = None
     name: str = "y_pred"
@@ -93,7 +95,7 @@ class Batch(NamedTuple):
     def collect(self, function: Callable[[Block], Any], *outputs: Output) -> list[Array]:
         """Apply a function to every block, and join each of the arrays that it returns."""
         n_rows = self.values.shape[0]
-        if not self.backend.is_numpy and n_rows != 0:
+        if not self.backend.is_numpy and (self.traced or n_rows):
             return list(function(self.block(slice(None))))
         with np.errstate(all="ignore"):
             if n_rows == 1:
@@ -119,7 +121,9 @@ class Batch(NamedTuple):
             y_pred = computable(round_to(y_pred, self.round_to))
         if self.softmax and y_pred.ndim == 1:
             y_pred = two_columns(y_pred, self.softmax.logits)
-        u = 1.0 if self.seed is None else noise.uniform(self._hashes(y_pred, per_row), self.seed)
+        u: Array = 1.0
+        if self.seed is not None:
+            u = noise.uniform(self._hashes(y_pred, per_row), self.seed, self.backend)
         rounding, masked = self.rounding, None
         if self.softmax and self.softmax.masks and (self.traced or y_pred.min() == -np.inf):
             masked = y_pred == -np.inf

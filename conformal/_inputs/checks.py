@@ -58,7 +58,8 @@ def enforce(rules: Iterable[InputRule], values: Array, name: str) -> None:
 def flag_rows(rule: InputRule, values: Array) -> Array:
     """Return one flag a row, in NumPy."""
     if not backend_of(values).is_numpy:
-        return to_numpy(any_in_row(rule.flags(computable(values))))
+        found = any_in_row(rule.flags(computable(values)))
+        return to_numpy(found) if found.any() else np.zeros(len(values), bool)  # nothing moves
     flags = np.empty(len(values), bool)
     with np.errstate(all="ignore"):
         for rows in row_blocks(len(values), values[:1].nbytes):
@@ -100,6 +101,8 @@ def _negative_advice(row: Array) -> str:
 
 def _sum_advice(row: Array) -> str:
     start = f"The first sums to {row.sum():.4g}, so these are not probabilities."
+    if not row.any():
+        return f"{start} If it is padding, pass ignore_label, and at predict pad with 1 / K."
     if abs(row.sum() - 100) < 5:
         return f"{start} They look like percentages: divide by 100."
     if row.max() <= 1:

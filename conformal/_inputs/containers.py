@@ -72,6 +72,16 @@ def as_numbers(
     return Numbers(values, precision_of(values), frames.names_of(value), origin_of(value))
 
 
+def in_place(value: ArrayLike) -> ArrayLike:
+    """Mark a tensor on an accelerator, or a pair of them, to be worked on where it is."""
+    if isinstance(value, tuple):
+        return tuple(map(in_place, value)) if type(value) is tuple and len(value) == 2 else value
+    backend = backend_of(value)
+    if backend is NUMPY or not backend.is_remote(value):
+        return value
+    return Numbers(backend.without_gradient(value), precision_of(value), None, backend)
+
+
 def origin_of(value: object) -> Backend:
     backend = backend_of(value)
     return backend if backend.gets_results(value) else NUMPY
@@ -84,6 +94,8 @@ def as_delivered(value: ArrayLike, name: str) -> Array:
 
 def as_array(value: ArrayLike, name: str) -> Array:
     """Return a NumPy array of any dtype, or the array itself if it must stay where it is."""
+    if isinstance(value, Numbers):
+        return value.values
     if type(value) is np.ndarray or is_resident(value):
         array = value
     else:

@@ -1,6 +1,7 @@
 """Maps class and group labels of any type to positions, and back."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -17,6 +18,9 @@ from conformal._typing import Array, ArrayLike
 _LONG_LABEL = 256
 _FINER_UNITS = ("ns", "ps", "fs", "as")
 _FEW_LABELS = 1024
+# What stands in place of a column for a label that is no class. -1 is for an unknown one.
+PADDING, ABSENT = -2, -3
+_USUAL_PADDING = (-100, 255, -1)
 
 
 class Labels:
@@ -59,7 +63,7 @@ class Labels:
             )
         if len(self) <= _FEW_LABELS:  # needs no gather, so it suits any layout of the rows
             matches = labels[..., None] == backend.asarray(self.array)
-            return xp.where(matches.any(axis=-1), matches.argmax(axis=-1), -1)
+            return xp.where(matches.any(axis=-1), backend.asarray(matches, int).argmax(axis=-1), -1)
         order = np.argsort(self.array)
         ordered = backend.asarray(self.array[order])
         at = xp.minimum(xp.searchsorted(ordered, labels), len(self) - 1)
@@ -180,6 +184,8 @@ def read_labels(value: ArrayLike, name: str, n_rows: int | None = None) -> Array
 
 
 def read_classes(value: ArrayLike) -> Labels:
+    if isinstance(value, Mapping):
+        value = _by_column(value)
     classes = Labels.of(read_labels(value, "classes"))
     if len(classes) < 2 or len(classes.positions) < len(classes):
         raise ValueError(
@@ -188,22 +194,40 @@ def read_classes(value: ArrayLike) -> Labels:
     return classes
 
 
-def read_true_labels(y_true: ArrayLike, classes: Labels, n_rows: int) -> Array:
-    """Return the column of each true label, given as a label or as a one-hot row."""
-    values = as_array(y_true, "y_true")
+def read_true_labels(
+    y_true: ArrayLike, classes: Labels, n_rows: int, special: Mapping[Any, int] | None = None
+) -> Array:
+    """Return the column of each true label, given as a label or as a one-hot row.
+
+    `special` gives what stands in place of a column for some labels.
+    """
+    is_remote = backend_of(y_true).is_remote(y_true)  # which only a caller's choice leaves so
+    values = y_true if is_remote else as_array(y_true, "y_true")
     if values.ndim == 2 and values.shape[1] > 1 and not isinstance(classes.items[0], tuple):
+        values = to_numpy(values) if is_remote else values
         return as_column(_from_one_hot(values, names_of(y_true), classes), "y_true", n_rows)
-    labels = read_labels(y_true if values.ndim == 2 else values, "y_true", n_rows)
+    if is_remote:
+        labels = as_column(values, "y_true", n_rows)
+    else:
+        labels = read_labels(y_true if values.ndim == 2 else values, "y_true", n_rows)
     columns = classes.find(labels)
-    if not any_known(columns < 0):
+    for label, code in special.items() if special else ():
+        columns = namespace(columns).where(_is_label(labels, label), code, columns)
+    if not any_known(columns == -1):
         return columns
+    labels, is_unknown = to_numpy(labels), to_numpy(columns == -1)
     advice = "Pass the label of each column, as in classes=model.classes_."
+    if labels.dtype.kind in "iuf" and (first := labels[is_unknown][0]) in _USUAL_PADDING:
+        advice += (
+            f" If {first:g} is padding, pass ignore_label={first:g}; if it says that the truth is "
+            f"no candidate, absent_label={first:g}."
+        )
     if labels.dtype.kind == "f" and (labels != np.floor(labels)).any():
         advice = (
             "These do not look like class labels. Are y_pred and y_true swapped? For real values, "
             'use a regression score such as "absolute_difference".'
         )
-    refuse_unknown("y_true", labels, columns < 0, classes, "classes", advice)
+    refuse_unknown("y_true", labels, is_unknown, classes, "classes", advice)
 
 
 def with_rejections(labels: Array, accepted: Array, classes: Labels, reject_label: Any) -> Array:
@@ -219,6 +243,29 @@ def with_rejections(labels: Array, accepted: Array, classes: Labels, reject_labe
     if labels.dtype.kind == "u":
         return with_rejections(labels.astype(int), accepted, classes, reject_label)
     return np.where(accepted, np.asarray(labels).astype(object), filler.astype(object))
+
+
+def _by_column(mapping: Mapping[Any, Any]) -> list[Any]:
+    """Keys may be digits, as in JSON. ImageNet has two cranes, so a repeat gets its number."""
+    by_column = {str(_plain(column)): label for column, label in mapping.items()}
+    if by_column.keys() != set(map(str, range(len(mapping)))):
+        raise ValueError(
+            f"classes has the keys {preview(list(mapping))}. Map each column, from 0 up, to its "
+            "label, as id2label does."
+        )
+    labels = [by_column[str(column)] for column in range(len(mapping))]
+    counts = Counter(labels)
+    return [
+        f"{label} ({column})" if counts[label] > 1 and isinstance(label, str) else label
+        for column, label in enumerate(labels)
+    ]
+
+
+def _is_label(labels: Array, label: Any) -> Array:
+    backend = backend_of(labels)
+    if backend.is_numpy:
+        return labels == label
+    return backend.asarray(labels, int) == label  # as a uint8, -100 would be 156
 
 
 def _from_one_hot(values: Array, names: tuple[Any, ...] | None, classes: Labels) -> Array:

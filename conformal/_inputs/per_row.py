@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from conformal._arrays import as_columns, to_numpy
+from conformal._arrays import as_columns, namespace, to_numpy
 from conformal._backends import is_traced
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_column, as_numbers
@@ -26,6 +26,10 @@ _NEGATIVE = InputRule(
 
 def read_groups(groups: ArrayLike, n_rows: int) -> Coded:
     return Coded.of(read_labels(groups, "groups", n_rows))
+
+
+def read_units(units: ArrayLike, n_rows: int) -> Coded:
+    return Coded.of(read_labels(units, "units", n_rows))
 
 
 def read_weights(weights: ArrayLike, n_rows: int) -> Array:
@@ -72,6 +76,7 @@ class PerRow(NamedTuple):
     weights: Annotated[Array | None, read_weights] = None
     ids: Annotated[Array | None, read_ids] = None
     features: Annotated[Array | None, read_features] = None
+    units: Annotated[Coded | None, read_units] = None
 
     @classmethod
     def read(
@@ -104,6 +109,17 @@ class PerRow(NamedTuple):
     def take(self, rows: Any) -> "PerRow":
         return PerRow(*[None if column is None else column[rows] for column in self])
 
+    def repeat(self, times: int) -> "PerRow":
+        """Give each item's values to all its rows."""
+
+        def repeated(column: Any) -> Any:
+            if isinstance(column, Coded):
+                return Coded(column.labels, repeated(column.codes))
+            wide = namespace(column).broadcast_to(column[:, None], (column.shape[0], times))
+            return wide.reshape(-1)
+
+        return self._replace(**{name: repeated(column) for name, column in self.given()})
+
 
 NOTHING_PER_ROW = PerRow()
 
@@ -117,9 +133,9 @@ def require_as_at_fit(given: Set[str], at_fit: Set[str]) -> None:
 
 
 def names_by_argument(given: Mapping[str, ArrayLike]) -> dict[str, Names]:
-    """Return the names that later calls are held to. Those of ids and weights do not matter."""
+    """Return the names that later calls are held to. Those of a lone value do not matter."""
     found = {
-        name: names_of(value) for name, value in given.items() if name not in ("ids", "weights")
+        name: names_of(value) for name, value in given.items() if name in ("groups", "features")
     }
     return {name: names for name, names in found.items() if names}
 

@@ -22,6 +22,10 @@ InputKind: TypeAlias = Literal[
     "probabilities", "logits", "distances", "points", "pair", "box", "raw"
 ]
 
+_AXIS = (
+    " For (batch, tokens, K), make the Calibrator with class_axis=-1; for (batch, K, height, "
+    "width), with class_axis=1."
+)
 _ROW_SHAPES = {"pair": ((2,), "(n, 2), or a tuple of two columns"), "box": ((4,), "(n, 4)")}
 
 
@@ -101,6 +105,8 @@ class Schema:
         advice = "Pass the same columns as at fit."
         if y_pred.shape == self.row_shape:
             advice = "For a single row, pass a batch of one, such as [row]."
+        elif self.classes is not None and y_pred.ndim > 2:
+            advice += _AXIS
         elif self.classes is not None and y_pred.ndim == 1:
             advice = "If these are hard labels, pass the model's predict_proba output instead."
         raise ValueError(
@@ -161,7 +167,8 @@ def classification_schema(
     """Work out the classes. `column_labels` is given where several columns share a class."""
     values, names = squeeze_column(y_pred.values), y_pred.names
     if values.ndim not in (1, 2) or values.shape[1:] == (0,):
-        raise ValueError(f"y_pred has shape {values.shape}. Pass (n, K): one column a class.")
+        advice = "Pass (n, K): one column a class." + _AXIS * (values.ndim > 2)
+        raise ValueError(f"y_pred has shape {values.shape}. {advice}")
     width = values.shape[1] if values.ndim == 2 else 2
     refuse_saved_index(y_pred)
     are_named = values.ndim == 2 and names is not None and names != tuple(range(width))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformal._arrays import sample_rows, to_numpy
+from conformal._arrays import sample_rows, widest
 from conformal._backends import is_traced
 from conformal._errors import preview, warn
 from conformal._inputs.batch import Batch
@@ -49,7 +49,7 @@ def warn_if_probabilities(logits: Array) -> None:
     """Logits hardly ever lie between 0 and 1 and sum to one."""
     if is_traced(logits) or not len(logits) or not 0 <= logits[(0,) * logits.ndim] <= 1:
         return
-    rows = to_numpy(logits[sample_rows(len(logits))]).astype(float)
+    rows = widest(logits[sample_rows(len(logits))])
     if rows.ndim == 1:
         fits, how = len(rows) >= 2 * _ENOUGH_ROWS, "lies between 0 and 1"
     else:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from conformal._arrays import as_columns
-from conformal._backends import backend_of
+from conformal._backends import Backend, backend_of
 from conformal._typing import Array
 
 _WORD = 0xFFFFFFFF
@@ -29,7 +29,7 @@ def hash_rows(block: Array) -> Array:
     mixed ^= bits
     # A plain sum of bits would be the same for many rows that each sum to one.
     mixed *= mixed
-    return backend.words(backend.row_sums(mixed)[0])
+    return backend.words(backend.row_sums(backend.wrapped(mixed))[0])
 
 
 def hash_ids(ids: Array) -> Array:
@@ -45,12 +45,15 @@ def hash_ids(ids: Array) -> Array:
     return backend.words(ids) ^ _avalanche(backend.words(high), backend.words)
 
 
-def uniform(hashes: Array, seed: int) -> Array:
-    """Turn hashes into noise in [0, 1), on a grid that float32 holds exactly."""
+def uniform(hashes: Array, seed: int, backend: Backend | None = None) -> Array:
+    """Turn hashes into noise in [0, 1), on a grid that float32 holds exactly.
+
+    It has the float type of `backend`, which is by default that of the hashes.
+    """
     if isinstance(hashes, np.ndarray) and len(hashes) == 1:
         # For the one row of a request, Python's integers are ten times faster than an array.
         return np.array([(_avalanche(int(hashes[0]) ^ _key(seed), int) >> 8) * 2.0**-24])
-    backend = backend_of(hashes)
+    backend = backend or backend_of(hashes)
     words = _avalanche(hashes ^ backend.words(_key(seed)), backend.words)
     return backend.asarray(words >> 8, float) * 2.0**-24
 

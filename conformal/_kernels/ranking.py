@@ -50,7 +50,9 @@ def standing_of(y_pred: Array, labels: Array) -> Standing:
         parts = (xp.where(above, part, 0) for part in _split(y_pred))
         coarse, rest, count = backend.row_sums(*parts, backend.asarray(above, int))
         top = widest(xp.max(y_pred, axis=1, keepdims=True))
-        return Standing((coarse + rest)[:, None], 1 + count[:, None], widest(p), top)
+        return Standing(
+            (coarse + rest)[:, None], backend.asarray(1 + count[:, None], float), widest(p), top
+        )
     contested = np.flatnonzero(p < _UNBEATABLE)
     rivals = y_pred[contested]
     above, counts = _select(rivals, rivals > p[contested])[1:]
@@ -76,7 +78,8 @@ def standing_of_all(y_pred: Array) -> Standing:
     p = _on_grid(y_pred) if backend.is_numpy else widest(y_pred)
     mass = sum(part.cumsum(axis=1) - part for part in parts)
     top = xp.max(p, axis=1, keepdims=True)
-    return Standing(xp.take_along_axis(mass, n_above, axis=1), n_above + 1, p, top)
+    rank = backend.asarray(n_above + 1, float)
+    return Standing(xp.take_along_axis(mass, n_above, axis=1), rank, p, top)
 
 
 def sets(formula: Formula, y_pred: Array, threshold: Array, u: Array) -> Array | None:

@@ -5,19 +5,20 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from types import FrameType
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from conformal._arrays import any_in_row, any_known, read_only, to_numpy
+from conformal._arrays import any_known, read_only, to_numpy
 from conformal._backends import is_traced, register_pytree
 from conformal._errors import describe_rows, needs_extra, warn
 from conformal._format import release_0_1
 from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.containers import as_array
-from conformal._inputs.labels import Coded, Labels
-from conformal._inputs.names import OutputNames
-from conformal._options import read_level
+from conformal._inputs.labels import Labels
+from conformal._inputs.layout import Layout
+from conformal._results.basis import Basis
+from conformal._results.measures import Measures
 from conformal._typing import Array, ArrayLike
 
 if TYPE_CHECKING:
@@ -26,39 +27,6 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound="Result")
 
 _ROWS_SHOWN = 5
-_SIZE_BINS = 5
-
-
-class Basis(NamedTuple):
-    """The calibration behind a result.
-
-    Attributes:
-        alpha: The miscoverage level.
-        n_calibration: The number of calibration rows.
-        cell_sizes: What the rows behind each threshold are worth: (groups, 1 or classes). None if
-            all the rows stand behind every threshold, and count alike.
-        by_features: Whether `cell_sizes` holds, in place of that, the coordinates of each distinct
-            row of features, scaled so that a row's squared length is one over its worth.
-        side: The end that is bounded, where the calibrator bounds only one.
-        promised: Whether alpha is a promise, and not just a description.
-        joint: Whether a row's outputs are covered together.
-        classes: The label of each column, in classification.
-        output_names: What `y_true` and `y_pred` called a regression's several outputs.
-        class_levels: The alpha of each class, where they differ.
-        receipt: What a stream needs to recognise a result that it issued.
-    """
-
-    alpha: float | None = None
-    n_calibration: int | None = None
-    cell_sizes: Any = None
-    promised: bool = True
-    joint: bool = True
-    classes: Labels | None = None
-    output_names: OutputNames = (None, None, False)
-    class_levels: tuple[float, ...] | None = None
-    receipt: dict[str, Any] | None = None
-    by_features: bool = False
-    side: str | None = None
 
 
 class Result(ABC):
@@ -135,13 +103,15 @@ class Result(ABC):
             return f"{name}({first!r})"
         level = "" if self.alpha is None else f", alpha={self.alpha:g}"
         lines = [f"{name}({len(self)} rows{level}, n_calibration={self.n_calibration})"]
-        if first.ndim <= 2:
-            lines += [f"  {i}: {self._describe(i)}" for i in range(min(len(self), _ROWS_SHOWN))]
+        if first.ndim > 2:
+            return f"{lines[0]}\n  of shape {tuple(first.shape)}"
+        lines += [f"  {i}: {self._describe(i)}" for i in range(min(len(self), _ROWS_SHOWN))]
         return "\n".join(lines + ["  ..."] * (len(self) > _ROWS_SHOWN))
 
     def __getstate__(self) -> dict[str, Any]:
         classes = self._basis.classes
         basis = self._basis._asdict() | {"classes": None if classes is None else classes.array}
+        basis["layout"] = tuple(self._basis.layout)
         return {"version": VERSION, "basis": basis, "arrays": self._arrays()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -149,6 +119,7 @@ class Result(ABC):
         require_known_version(state["version"], "This pickle")
         classes = state["basis"]["classes"]
         basis = Basis(**state["basis"] | {"classes": None if classes is None else Labels(classes)})
+        basis = basis._replace(layout=Layout(*basis.layout))
         fill(self, basis, **state["arrays"])
 
     def tree_flatten(self) -> tuple[list[Any], Basis]:
@@ -168,7 +139,7 @@ class Result(ABC):
         return {name: getattr(self, name) for name in names}
 
     @abstractmethod
-    def __conformal_measures__(self) -> "Measures[Self]":
+    def __conformal_measures__(self) -> Measures[Self]:
         """Return what metrics, reports and plots need to know of this kind of result."""
 
     @abstractmethod
@@ -178,89 +149,6 @@ class Result(ABC):
     @abstractmethod
     def _describe(self, row: int) -> str:
         """Return one row in words."""
-
-
-class Measures(ABC, Generic[R]):
-    """How one kind of result is measured. All arrays that it returns are NumPy's."""
-
-    def __init__(self, result: R, basis: Basis, groups: Array | None) -> None:
-        self.result, self.basis, self.groups = result, basis, groups
-
-    @abstractmethod
-    def covered(self, y_true: ArrayLike) -> Array:
-        """Return (rows, 1) flags, or a column for each output that is covered by itself."""
-
-    @abstractmethod
-    def sizes(self) -> Array:
-        """Return one size a row."""
-
-    @abstractmethod
-    def is_empty(self) -> Array:
-        """Return whether each row holds nothing."""
-
-    def mean_size(self, y_true: ArrayLike) -> float:
-        """Return a size to compare results by."""
-        return float(self.sizes().mean())
-
-    def calibration_size(
-        self, y_true: ArrayLike, alpha: float, part: Any = slice(None)
-    ) -> float | None:
-        """Return the number of rows behind one threshold whose coverage would vary as this does."""
-        sizes, n = self.basis.cell_sizes, self.basis.n_calibration
-        if sizes is None:
-            return None if n is None else float(np.ravel(n)[0])
-        if not hasattr(sizes, "toarray"):
-            sizes = to_numpy(sizes).reshape(-1, *sizes.shape[-2:])[0]  # vmap repeats it
-        rows = np.zeros(len(self.result), int) if self.groups is None else to_numpy(self.groups)
-        if self.basis.by_features:
-            mean = sizes[rows[part]].mean(axis=0)
-            return max(1 / float(mean @ mean), 1 / alpha - 1) if mean.any() else None
-        classes = self.true_classes(y_true) if sizes.shape[1] > 1 else None
-        keys = rows * sizes.shape[1] + (0 if classes is None else classes.codes)
-        cells, counts = np.unique(keys[part], return_counts=True)
-        # Each threshold errs by itself, with a variance in proportion to 1 / (n + 2). One with too
-        # few rows is infinite, and errs no more than one with just enough.
-        behind = np.maximum(np.ravel(sizes[np.divmod(cells, sizes.shape[1])]), 1 / alpha - 1)
-        return float(1 / ((counts / counts.sum()) ** 2 / (behind + 2)).sum() - 2)
-
-    def is_everything(self) -> Array:
-        """Return whether each row excludes nothing."""
-        return self.sizes() == np.inf
-
-    def is_invalid(self) -> Array:
-        """Return whether each row failed the input checks under a trace."""
-        ends = getattr(self.result, self.result.__match_args__[0])
-        return any_in_row(ends != ends)
-
-    def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, Any]:
-        """Return the fields of a report that only this kind has."""
-        return {}
-
-    def true_classes(self, y_true: ArrayLike) -> Coded | None:
-        """Return each row's class, if there are classes."""
-        return None
-
-    def size_bins(self) -> Coded:
-        """Return each row's bin of sizes, labelled with its (least, greatest) size."""
-        sizes, bins = self._binned_sizes()
-        used, codes = np.unique(bins, return_inverse=True)
-        spans = [(sizes[bins == b].min(), sizes[bins == b].max()) for b in used]
-        return Coded(Labels.of(spans), codes)
-
-    def level(self, alpha: float | None) -> float:
-        """Return the alpha to judge by: the one given, or the result's own."""
-        if alpha is None and self.basis.alpha is None:
-            raise ValueError("This result does not say which alpha it aims at. Pass alpha.")
-        return read_level(self.basis.alpha if alpha is None else alpha)
-
-    def _binned_sizes(self) -> tuple[Array, Array]:
-        sizes = self.sizes().astype(np.float32).astype(float)  # equal widths differ in last bits
-        return sizes, in_fifths(sizes)
-
-
-def in_fifths(values: Array) -> Array:
-    tops = np.quantile(values, np.arange(1, _SIZE_BINS) / _SIZE_BINS, method="lower")
-    return np.searchsorted(tops * (1 + 1e-4 * np.sign(tops)), values)
 
 
 def dense(grid: Any) -> Array:
@@ -297,8 +185,8 @@ def measure(result: Any, kind: type[Result] = Result, caller: str = "A metric") 
 def refuse_invalid_rows(invalid: Array) -> None:
     if any_known(invalid):
         raise ValueError(
-            f"The input was invalid in {describe_rows(invalid)}. Predict on those outside jit "
-            "to see why, or index the result to leave them out."
+            f"The input was invalid in {describe_rows(to_numpy(invalid).ravel())}. Predict on "
+            "those outside jit to see why, or index the result to leave them out."
         )
 
 

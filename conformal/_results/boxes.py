@@ -7,8 +7,10 @@ import numpy as np
 from conformal._arrays import any_in_row, any_known, to_numpy
 from conformal._errors import warn
 from conformal._inputs.checks import INVERTED_BOX, describe_fault
-from conformal._results.base import Basis, Measures, Result, fill
+from conformal._results.base import Result, fill
+from conformal._results.basis import Basis
 from conformal._results.ends import comparable, read_ends
+from conformal._results.measures import Measures
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
 
 
@@ -61,12 +63,12 @@ class Boxes(Result):
         """
         true, outer = comparable(y, self._basis.output_names, self.outer)
         if any_known(inverted := any_in_row(INVERTED_BOX.flags(true.reshape(-1, 4)))):
-            warn(describe_fault(INVERTED_BOX, "y", inverted))
+            warn(describe_fault(INVERTED_BOX, "y", to_numpy(inverted)))
         inside = (outer[..., :2] <= true[..., :2]) & (true[..., 2:] <= outer[..., 2:])
         return cast(BoolArray, inside.all(axis=-1))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.outer, dtype, copy=copy)
+        return np.array(to_numpy(self.outer), dtype, copy=copy)
 
     def __conformal_measures__(self) -> Measures[Any]:
         return _BoxMeasures(self, self._basis, self._groups)

@@ -6,7 +6,7 @@ import numpy as np
 
 from conformal._inputs.checks import NOT_BINARY, NOT_FINITE, enforce
 from conformal._inputs.containers import as_numbers
-from conformal._inputs.labels import Coded
+from conformal._inputs.labels import Coded, factorize
 from conformal._options import read_level
 from conformal._results.base import Result
 from conformal._typing import Array, ArrayLike
@@ -16,11 +16,11 @@ class Coverage(NamedTuple):
     """How many of some rows were covered.
 
     Attributes:
-        covered: The rows that were.
-        n: All the rows.
+        covered: The rows that were. Of units, the sum of their shares that were.
+        n: All the rows, or units.
     """
 
-    covered: int
+    covered: float
     n: int
 
     @property
@@ -45,12 +45,24 @@ class Coverage(NamedTuple):
         return float(low), float(high)
 
 
-def tabulate(covered: Array, by: Coded) -> dict[Any, Coverage]:
-    """Count (rows, outputs) flags under the label of each row."""
-    codes, keys = np.broadcast_to(by.codes[:, None], covered.shape), by.distinct
-    hits, counts = (np.bincount(c, minlength=len(keys)) for c in (codes[covered], codes.ravel()))
-    pairs = zip(keys.items, hits.tolist(), counts.tolist(), strict=True)
-    return {key: Coverage(hit, count) for key, hit, count in pairs if count}
+def tabulate(
+    covered: Array, by: Coded, units: Array | None = None, per_unit: str | None = None
+) -> dict[Any, Coverage]:
+    """Count (rows, outputs) flags under the label of each row, if it has one.
+
+    With the number of each row's unit, a label counts the units that have it.
+    """
+    keys, has_label = by.distinct, np.broadcast_to(by.codes[:, None] >= 0, covered.shape)
+    codes, hits = np.broadcast_to(by.codes[:, None], covered.shape)[has_label], covered[has_label]
+    if units is None:
+        sums = np.bincount(codes[hits], minlength=len(keys))
+    else:
+        units = np.broadcast_to(units[:, None], covered.shape)[has_label]
+        pairs, pair_of = factorize(units * len(keys) + codes)
+        shares, codes = np.bincount(pair_of, hits) / np.bincount(pair_of), pairs.array % len(keys)
+        sums = np.bincount(codes, shares == 1 if per_unit == "all" else shares, len(keys))
+    found = zip(keys.items, sums.tolist(), np.bincount(codes).tolist(), strict=False)
+    return {key: Coverage(hit, count) for key, hit, count in found if count}
 
 
 def worst_first(parts: dict[Any, Coverage]) -> list[tuple[Any, Coverage]]:

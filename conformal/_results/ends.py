@@ -28,7 +28,7 @@ def comparable(y: ArrayLike, names: OutputNames, *ends: Array) -> tuple[Array, .
     if numbers.precision != "float64":
         # A value that lay on an end before it was rounded still does.
         ends = tuple(round_to(end, numbers.precision) for end in ends)
-    backend = backend_of(values, *ends)
+    backend = backend_of(*ends, values)
     return tuple(backend.asarray(array, float) for array in (values, *ends))
 
 

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from conformal._arrays import as_columns, namespace, to_numpy
-from conformal._results.base import Basis, Measures, Result, fill, in_fifths
+from conformal._results.base import Result, fill
+from conformal._results.basis import Basis
 from conformal._results.ends import comparable, read_ends
+from conformal._results.measures import Measures, in_fifths
 from conformal._stats.winkler import interval_scores
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
 
@@ -75,7 +77,7 @@ class Intervals(Result):
         return (lower <= values) & (values <= upper)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.stack([self.lower, self.upper], axis=-1, dtype=dtype)
+        return np.stack([to_numpy(self.lower), to_numpy(self.upper)], axis=-1, dtype=dtype)
 
     def __conformal_measures__(self) -> Measures[Any]:
         return _IntervalMeasures(self, self._basis, self._groups)
@@ -87,7 +89,7 @@ class Intervals(Result):
         return {f"{end}_{j}": ends[end][:, j] for j in range(self.lower.shape[1]) for end in ends}
 
     def _describe(self, row: int) -> str:
-        ends = zip(np.ravel(self.lower[row]), np.ravel(self.upper[row]), strict=True)
+        ends = zip(*(to_numpy(end[row]).ravel() for end in (self.lower, self.upper)), strict=True)
         return " x ".join("empty" if a > b else f"[{a:.6g}, {b:.6g}]" for a, b in ends)
 
 

@@ -23,6 +23,7 @@ class Target:
     alpha: float
     delta: float | None = None
     shares: int = 1
+    counted: str = "rows"
 
     @overload
     def rank(self, n: int) -> int: ...
@@ -56,8 +57,9 @@ class Target:
         if self.shares > 1:
             level += f", shared by {self.shares} components,"
         warn(
-            f"{level} needs at least {self.rows_needed} calibration rows, but {found}. The "
-            "threshold is then infinite and excludes nothing. Add rows or raise alpha."
+            f"{level} needs at least {self.rows_needed} calibration {self.counted}, but {found}. "
+            f"The threshold is then infinite and excludes nothing. Add {self.counted} or raise "
+            "alpha."
         )
 
 

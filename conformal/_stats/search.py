@@ -8,6 +8,8 @@ import numpy as np
 from conformal._arrays import as_columns, row_blocks
 from conformal._typing import Array
 
+_SIGN_BIT = np.uint64(1 << 63)
+
 
 def first_true(holds: Callable[[Array], Array], low: Array, high: Array) -> Array:
     """Bisect many ranges at once for the first integer in [low, high) that holds, or `high`."""
@@ -48,3 +50,13 @@ def kth_smallest(values: Array, k: int) -> Array:
             if not 1 <= k <= len(values):
                 return low if k < 1 else high
     return np.partition(values, k - 1)[k - 1]
+
+
+def to_count(values: Array) -> Array:
+    """Number the floats in ascending order."""
+    bits = np.asarray(values, float).view(np.uint64)
+    return np.where(bits & _SIGN_BIT, ~bits, bits | _SIGN_BIT)
+
+
+def from_count(counts: Array) -> Array:
+    return np.where(counts & _SIGN_BIT, counts ^ _SIGN_BIT, ~counts).view(float)

@@ -28,7 +28,7 @@ from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
 from conformal._inputs.names import OutputNames
 from conformal._inputs.schema import Schema
-from conformal._results.base import Basis
+from conformal._results.basis import Basis
 from conformal._results.boxes import Boxes
 from conformal._results.ends import comparable
 from conformal._results.intervals import Intervals
@@ -263,7 +263,7 @@ class IntervalTask(Task[IntervalHooks]):
 
     def _sizes(self, block: Block, threshold: Array) -> Array:
         lower, upper = self.ends(block, threshold)
-        return np.maximum(upper - lower, 0)
+        return np.maximum(to_numpy(upper - lower), 0)
 
     def _preparation(self, values: Array) -> tuple[checks.Checks, None]:
         return checks.FINITE, None
@@ -272,18 +272,17 @@ class IntervalTask(Task[IntervalHooks]):
         if not batch.n_rows:
             return replace(self.schema, target_mass=0.0, error_mass=0.0)
         rows = sample_rows(batch.n_rows)
-        y, y_pred = (
-            to_numpy(values[rows]).astype(float) for values in (batch.y_true, batch.values)
-        )
+        y, y_pred = (widest(values[rows]) for values in (batch.y_true, batch.values))
         if y_pred.shape == y.shape:
-            errors = np.abs(y - y_pred)
+            errors = abs(y - y_pred)
         else:
-            errors = np.abs(as_columns(y)[:, :, None] - as_columns(y_pred)[:, None]).min(axis=2)
+            errors = abs(as_columns(y)[:, :, None] - as_columns(y_pred)[:, None])
+            errors = namespace(errors).min(errors, axis=2)
         # A model that is exactly right on the sample is judged as if it were off by one.
         return replace(
             self.schema,
             target_precision=batch.true_precision,
-            target_mass=batch.n_rows * float(np.abs(y).mean()),
+            target_mass=batch.n_rows * float(abs(y).mean()),
             error_mass=batch.n_rows * float(errors.mean() or 1),
         )
 

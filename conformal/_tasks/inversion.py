@@ -8,9 +8,9 @@ import numpy as np
 from conformal._arrays import as_columns, read_only
 from conformal._backends import backend_of, is_traced
 from conformal._kernels.rounding import nudge_up
+from conformal._stats.search import from_count, to_count
 from conformal._typing import Array
 
-_SIGN_BIT = np.uint64(1 << 63)
 # Steps are counted in floats, of which 2**52 lie between a number and its double.
 _WIDE_STEP, _FINE_STEP = 1 << 46, 4
 # The lowest score is looked for from 2**-50 to 2**50 times the prediction's size away from it.
@@ -154,22 +154,12 @@ def _edge(
     The walk counts floats instead of measuring distance, so it is the same at every scale. Its
     step doubles until a trial fails, and from then on it bisects.
     """
-    inner = _to_count(start * direction)
-    outer = np.full_like(inner, _to_count(np.array(np.inf)))
+    inner = to_count(start * direction)
+    outer = np.full_like(inner, to_count(np.array(np.inf)))
     step = np.full_like(inner, first_step)
     while (stride := np.minimum(step, (outer - inner) >> 1)).any():
         trial = inner + stride
-        held = holds(_from_count(trial) * direction) | (stride == 0)
+        held = holds(from_count(trial) * direction) | (stride == 0)
         inner, outer = np.where(held, trial, inner), np.where(held, outer, trial)
         step = stride << 1
-    return _from_count(inner) * direction, _from_count(outer) * direction
-
-
-def _to_count(values: Array) -> Array:
-    """Number the floats in ascending order."""
-    bits = np.asarray(values, float).view(np.uint64)
-    return np.where(bits & _SIGN_BIT, ~bits, bits | _SIGN_BIT)
-
-
-def _from_count(counts: Array) -> Array:
-    return np.where(counts & _SIGN_BIT, counts ^ _SIGN_BIT, ~counts).view(float)
+    return from_count(inner) * direction, from_count(outer) * direction

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, model_validator
 
+from conformal._inputs.layout import Layout
 from conformal._options import Options
 from conformal._tasks.domain import Domain
 
@@ -21,6 +22,8 @@ def _read_bounds(bounds: Any) -> Any:
 
 Bounds = Annotated[tuple[float | None, float | None] | None, BeforeValidator(_read_bounds)]
 
+_Label = int | str | None
+
 
 def require_room(bounds: Bounds, integer: bool) -> None:
     domain = Domain.of(bounds, integer)
@@ -29,7 +32,10 @@ def require_room(bounds: Bounds, integer: bool) -> None:
 
 
 class SharedOptions(Options):
-    """The options that every calibrator with a score takes. `Calibrator` describes them."""
+    """The options that every calibrator with a score takes. `Calibrator` describes them.
+
+    `numbered` is set when `classes` came as a mapping from columns to labels that are no numbers.
+    """
 
     logits: bool = False
     temperature: PositiveFloat = 1.0
@@ -39,8 +45,20 @@ class SharedOptions(Options):
     joint: bool = True
     bounds: Bounds = None
     integer: bool = False
+    class_axis: int | None = None
+    ignore_label: _Label = None
+    absent_label: _Label = None
+    numbered: bool = False
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.class_axis, self.ignore_label, self.absent_label, self.numbered)
 
     @model_validator(mode="after")
-    def _leave_room(self) -> Self:
+    def _make_sense(self) -> Self:
         require_room(self.bounds, self.integer)
+        if self.class_axis == 0:
+            raise ValueError("class_axis=0 is the axis of the batch. Move the classes to another.")
+        if self.ignore_label is not None and self.ignore_label == self.absent_label:
+            raise ValueError("ignore_label and absent_label are the same. Give each its own.")
         return self

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from conformal._arrays import sample_rows, to_numpy
+from conformal._arrays import sample_rows
 from conformal._errors import warn
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.schema import Schema
@@ -30,8 +30,8 @@ def warn_if_inflated(
     if batch.traced or batch.n_rows < (1 if is_half else _ROWS_TO_MEASURE):
         return
     with np.errstate(all="ignore"):
-        block = batch.on_host("predict").block(sample_rows(batch.n_rows, _ROWS_TO_MEASURE))
-        threshold = to_numpy(thresholds.of(block))
+        block = batch.block(sample_rows(batch.n_rows, _ROWS_TO_MEASURE))
+        threshold = thresholds.of(block)
         wide, exact = (sizes(each, threshold) for each in (block, block._replace(rounding=None)))
     finite = np.isfinite(exact)
     if finite.any() and wide[finite].mean() > 1.5 * exact[finite].mean() > 0:

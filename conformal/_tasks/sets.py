@@ -12,10 +12,10 @@ from conformal._errors import warn
 from conformal._inputs import checks
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
-from conformal._inputs.labels import Labels, read_true_labels
+from conformal._inputs.labels import PADDING, Labels
 from conformal._inputs.names import OutputNames
 from conformal._kernels.softmax import Softmax
-from conformal._results.base import Basis
+from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
 from conformal._tasks import probing
 from conformal._tasks.hooks import SetHooks, Widener
@@ -44,12 +44,12 @@ class SetTask(Task[SetHooks]):
         return self.score.with_class_order(self.classes.items)
 
     def score_truth(self, batch: Batch) -> Array:
-        (scores,) = batch.collect(lambda block: [self._score(block, block.y_true)], Output())
+        (scores,) = batch.collect(lambda block: [self._score_truth(block)], Output())
         if batch.traced:
-            valid = batch.valid_rows() & (batch.y_true >= 0)
-            return batch.backend.xp.where(valid, scores, np.nan)
+            valid = batch.valid_rows() & (batch.y_true != -1)
+            scores = batch.backend.xp.where(valid, scores, np.nan)
         refuse_nan(self.score, scores != scores)
-        return scores
+        return self._without_padding(batch, scores)
 
     def predict(self, batch: Batch, thresholds: Thresholds) -> PredictionSets:
         batch = thresholds.admit(batch)
@@ -84,11 +84,12 @@ class SetTask(Task[SetHooks]):
             _warn_if_filled_by_underflow(batch, mask)
         mask, valid = batch.deliver(mask), batch.deliver(~is_nan)
         if batch.traced:
-            valid &= batch.valid_rows()
-            mask |= ~valid[:, None]
-        return deliver(
-            PredictionSets, batch, basis._replace(classes=self.classes), mask=mask, is_valid=valid
-        )
+            valid = valid & batch.valid_rows()
+            mask = mask | ~valid[:, None]
+        if batch.positions is not None:
+            mask, valid = (self.layout.restore(rows, batch.positions) for rows in (mask, valid))
+        basis = basis._replace(classes=self.classes, layout=self.layout)
+        return deliver(PredictionSets, batch, basis, mask=mask, is_valid=valid)
 
     def p_values(self, batch: Batch, p_of: PValues) -> Array:
         every = np.arange(len(self.classes))[None]
@@ -98,13 +99,14 @@ class SetTask(Task[SetHooks]):
             if block.y_true is None:
                 scores, columns = self.score_all(block), every
             else:
-                scores, columns = self._score(block, block.y_true)[:, None], block.y_true[:, None]
+                scores, columns = self._score_truth(block)[:, None], block.y_true[:, None].clip(0)
             return p_of(block, scores, columns, widen), np.isnan(scores).any(axis=1)
 
         width = len(self.classes) if batch.y_true is None else 1
         p, is_nan = batch.collect(of_block, Output((width,)), Output((), bool))
         refuse_nan(self.score, is_nan)
-        return p if batch.y_true is None else p[:, 0]
+        p = p if batch.y_true is None else self._without_padding(batch, p[:, 0])
+        return self.layout.restore(p, batch.positions)
 
     def misses(self, issued: Any, y_true: ArrayLike, n_rows: int) -> Array:
         require_result(issued, PredictionSets, n_rows)
@@ -168,6 +170,17 @@ class SetTask(Task[SetHooks]):
             mask = mask | (is_best & ~mask.any(axis=1, keepdims=True))
         return mask, is_nan
 
+    def _score_truth(self, block: Block) -> Array:
+        if self.layout.ignore_label is None and self.layout.absent_label is None:
+            return self._score(block, block.y_true)
+        where, labels = namespace(block.y_pred).where, block.y_true
+        return where(labels < 0, np.inf, self._score(block, where(labels < 0, 0, labels)))
+
+    def _without_padding(self, batch: Batch, values: Array) -> Array:
+        if self.layout.ignore_label is None:
+            return values
+        return namespace(values).where(batch.y_true == PADDING, np.nan, values)
+
     def _score(self, block: Block, labels: Array) -> Array:
         scores = self.kernel.score(read_only(block.y_pred), read_only(labels), block.u)
         scores = returned_scores(self.score, scores, labels.shape)
@@ -176,14 +189,14 @@ class SetTask(Task[SetHooks]):
         return namespace(scores).where(pick(block.masked, labels), np.inf, scores)
 
     def _sizes(self, block: Block, threshold: Array) -> Array:
-        return np.maximum(self._sets(block, threshold)[0].sum(axis=1), 1)
+        return np.maximum(to_numpy(self._sets(block, threshold)[0].sum(axis=1)), 1)
 
     @property
     def _column_labels(self) -> tuple[Any, ...] | None:
         return self.score.labels_of_columns()
 
     def _read_truth(self, y_true: ArrayLike, y_pred: Array, names: OutputNames) -> Numbers:
-        return Numbers(read_true_labels(y_true, self.classes, y_pred.shape[0]), "float64")
+        return Numbers(self.layout.columns(y_true, self.classes, y_pred.shape), "float64")
 
     @cached_property
     def _softmax(self) -> Softmax:
@@ -210,7 +223,9 @@ class SetTask(Task[SetHooks]):
         return (checks.FINITE if is_raw else checks.PROBABILITIES), softmax
 
     def _probe(self, batch: Batch, scores: Array) -> str | None:
-        rows = sample_rows(batch.n_rows)
+        rows = np.flatnonzero(batch.y_true >= 0)
+        if not len(rows := rows[sample_rows(len(rows))]):
+            return None
         with np.errstate(all="ignore"):
             block, singles = batch.block(rows), [batch.block(row) for row in rows[:, None]]
             together = self._score(block, block.y_true)
@@ -230,10 +245,10 @@ class SetTask(Task[SetHooks]):
 
 def _warn_if_filled_by_underflow(batch: Batch, mask: Array) -> None:
     rows = sample_rows(batch.n_rows, 64)
-    kept, zeros = to_numpy(mask[rows]), to_numpy(batch.ordered(batch.values[rows])) == 0
-    if (kept & zeros).sum() > kept.sum() / 3:
+    kept, zeros = mask[rows], batch.ordered(batch.values[rows]) == 0
+    if (share := int((kept & zeros).sum()) / max(int(kept.sum()), 1)) > 1 / 3:
         warn(
-            f"{(kept & zeros).sum() / kept.sum():.0%} of the labels in these sets have a "
+            f"{share:.0%} of the labels in these sets have a "
             "probability of zero. float16 rounds small ones to that, and they then tie. Pass "
             "logits, or take the softmax in float32."
         )

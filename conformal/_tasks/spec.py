@@ -1,15 +1,18 @@
 """Chooses and builds the task for a score. The one place that tells the two kinds apart."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Number
 from typing import Any, cast
 
 from conformal._arrays import squeeze_column
 from conformal._backends import NUMPY, backend_of, is_traced, under_any_settings
 from conformal._errors import warn
 from conformal._inputs.batch import Batch
-from conformal._inputs.containers import Numbers, as_array, as_numbers, origin_of
+from conformal._inputs.containers import Numbers, as_array, as_numbers, in_place, origin_of
 from conformal._inputs.frames import names_of
 from conformal._inputs.labels import Labels, read_classes
+from conformal._inputs.layout import Layout
 from conformal._inputs.per_row import names_by_argument, without_none
 from conformal._inputs.schema import Schema, classification_schema, regression_schema
 from conformal._tasks.data import CalibrationData
@@ -31,9 +34,10 @@ class ScoreSpec:
 
     @classmethod
     def of(cls, score: ScoreHooks, classes: ArrayLike | None = None, **options: Any) -> "ScoreSpec":
-        spec = cls(
-            score, SharedOptions(**options), None if classes is None else read_classes(classes)
-        )
+        labels = None if classes is None else read_classes(classes)
+        if labels and isinstance(classes, Mapping):
+            options["numbered"] = not any(isinstance(label, Number) for label in labels.items)
+        spec = cls(score, SharedOptions(**options), labels)
         _refuse_idle_options(spec)
         return spec
 
@@ -57,10 +61,16 @@ class ScoreSpec:
     def read(self, y_pred: ArrayLike) -> Numbers:
         return as_numbers(y_pred, "y_pred", pair=self.score.input == "pair")
 
+    def in_place(self, value: ArrayLike) -> ArrayLike:
+        """Keep tensors on their accelerator, unless the score may be written for NumPy alone."""
+        return in_place(value) if self.score.score_tags.verified else value
+
     def learn(self, y_pred: Numbers, y_true: ArrayLike | None, **per_row: Any) -> Task[Any]:
         """Return a task for data of this form."""
         if self.makes_sets:
             labels = cast(SetHooks, self.score).labels_of_columns()
+            if self.options.class_axis is not None:
+                y_pred = self._first_rows(y_pred, y_true)
             schema = classification_schema(y_pred, y_true, self.classes, labels)
         else:
             schema = regression_schema(y_pred, y_true, self.score.input)
@@ -82,12 +92,13 @@ class ScoreSpec:
         return task, task.read(numbers, y_true)
 
     def calibrate(
-        self, y_pred: ArrayLike, y_true: ArrayLike, **per_row: Any
+        self, y_pred: ArrayLike, y_true: ArrayLike, *, with_labels: bool = True, **per_row: Any
     ) -> tuple[Task[Any], CalibrationData]:
         """Learn the form of the first calibration rows, and score them."""
         numbers, y_true = self.read(y_pred), converted_once(y_true)
         self.refuse_unusable(numbers, y_true)
-        return self.learn(numbers, y_true, **per_row).calibrate(numbers, y_true, **per_row)
+        task = self.learn(numbers, y_true, **per_row)
+        return task.calibrate(numbers, y_true, with_labels=with_labels, **per_row)
 
     def refuse_unusable(self, y_pred: Numbers, y_true: ArrayLike) -> None:
         """Refuse calibration rows that are none, or that are hard labels."""
@@ -102,6 +113,14 @@ class ScoreSpec:
                 "y_pred is one column of integers, which looks like hard labels. Pass the model's "
                 "predict_proba output, and check that y_pred and y_true are not swapped."
             )
+
+    def _first_rows(self, y_pred: Numbers, y_true: ArrayLike) -> Numbers:
+        """A wrong class axis shows best in the shape of the labels, so they are looked at first."""
+        layout, shape = self.options.layout, y_pred.values.shape
+        layout.positions(shape)
+        if y_true is not None:
+            layout.flat(as_array(y_true, "y_true"), shape)
+        return replace(y_pred, values=layout.rows(y_pred.values[:1])[:1])
 
 
 def converted_once(y_true: ArrayLike) -> ArrayLike:
@@ -136,7 +155,7 @@ def _refuse_idle_options(spec: ScoreSpec) -> None:
     idle = (
         {"side", "joint", "bounds", "integer"}
         if spec.makes_sets
-        else {"logits", "temperature", "allow_empty"}
+        else {"logits", "temperature", "allow_empty", *Layout._fields[:3]}
     )
     idle |= {"distances": {"logits", "temperature"}, "box": {"side"}}.get(spec.score.input, set())
     for name, value in spec.options:

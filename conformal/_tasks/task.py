@@ -1,5 +1,6 @@
 """A score joined to the form of its data: all that a calibrator needs to know about either."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.checks import INVERTED_BOX, Checks, InputRule
 from conformal._inputs.containers import Numbers, as_array, as_numbers
+from conformal._inputs.labels import PADDING
+from conformal._inputs.layout import PLAIN, Layout
 from conformal._inputs.names import OutputNames
 from conformal._inputs.per_row import (
     NOTHING_PER_ROW,
@@ -27,7 +30,8 @@ from conformal._inputs.schema import Schema
 from conformal._inputs.suspects import SoftRules, warn_if_pair_is_reversed, warn_if_probabilities
 from conformal._kernels.rounding import allowance, coarsest, precision_of
 from conformal._kernels.softmax import Softmax
-from conformal._results.base import Basis, Result, assemble
+from conformal._results.base import Result, assemble
+from conformal._results.basis import Basis
 from conformal._tasks import precision
 from conformal._tasks.data import CalibrationData
 from conformal._tasks.hooks import ScoreHooks, Widener
@@ -60,12 +64,16 @@ class Task(ABC, Generic[S]):
         """How many components must hold at once, and so share alpha."""
         return 1
 
+    @cached_property
+    def layout(self) -> Layout:
+        return PLAIN if self.options.layout == PLAIN else self.options.layout
+
     def scores_shape(self, n_rows: int) -> tuple[int, ...]:
         return (n_rows,) if self.n_components == 1 else (n_rows, self.n_components)
 
     @abstractmethod
     def score_truth(self, batch: Batch) -> Array:
-        """Return the scores of the true labels: (n,), or (n, components)."""
+        """Return the scores of the true labels: (n,), or (n, components). Padding has NaN."""
 
     @abstractmethod
     def predict(self, batch: Batch, thresholds: Thresholds) -> Result:
@@ -111,7 +119,8 @@ class Task(ABC, Generic[S]):
         **per_row: ArrayLike | None,
     ) -> Batch:
         """Read new rows. They are traced if any argument is, or the array that they go `beside`."""
-        batch, schema = self._read(y_pred, y_true, per_row, beside), self.schema
+        schema = self.schema
+        batch = self._read(y_pred, y_true, per_row, beside, self._per_new_row)
         if batch.softmax and batch.softmax.logits:
             warn_if_probabilities(batch.values)
         if schema.repeats:
@@ -151,17 +160,19 @@ class Task(ABC, Generic[S]):
         *,
         probe: bool | None = None,
         are_typical: bool = True,
+        with_labels: bool = True,
         **per_row: Any,
     ) -> tuple[Self, CalibrationData]:
         """Score calibration rows. Return them, with a task that remembers what they were like.
 
         `probe` tries the score on some of them; by default, unless it is verified. Rows
         that were chosen by their labels are not typical, and say nothing of the model's outputs.
+        Padding is left out.
         """
         probe = not self.score.score_tags.verified if probe is None else probe
         if y_true is None:
             raise TypeError("y_true is None. Pass the true label or value of each row.")
-        batch = self._read(y_pred, y_true, per_row, None)
+        batch = self._read(y_pred, y_true, per_row, None, self.schema.per_row)
         if batch.traced:
             raise TypeError(
                 "fit cannot be traced. Inside jit, use a score object and conformal_quantile."
@@ -169,8 +180,11 @@ class Task(ABC, Generic[S]):
         if are_typical and batch.softmax and batch.softmax.logits:
             warn_if_probabilities(batch.values)
         scores, jitter = np.asarray(to_numpy(self.score_truth(batch)), float), None
+        labels = None if self.schema.classes is None else batch.y_true
+        data = CalibrationData(scores, labels, batch.per_row, self.soft_rules.flag(batch))
         if probe and batch.n_rows:
             jitter = self._probe(batch.on_host("fit"), scores)
+        data = self._kept(data, batch, with_labels)
         seen = replace(
             self._observe(batch),
             names=self.schema.names or _in_fitted_order(batch, self.schema),
@@ -180,10 +194,10 @@ class Task(ABC, Generic[S]):
             precisions=frozenset([batch.precision] if batch.n_rows else []),
             backend_precision=batch.origin.precision,
             jitter=jitter,
-            repeats=self.score.randomized and batch.per_row.ids is None and _has_repeats(scores),
+            repeats=self.score.randomized
+            and batch.per_row.ids is None
+            and _has_repeats(data.scores),
         )
-        labels = None if self.schema.classes is None else to_numpy(batch.y_true)
-        data = CalibrationData(scores, labels, batch.per_row, self.soft_rules.flag(batch))
         return replace(self, schema=self.schema.merge(seen)), data
 
     def merge(self, other: "Task[Any]") -> Self:
@@ -214,12 +228,17 @@ class Task(ABC, Generic[S]):
         precision.warn_if_inflated(self.schema, batch, thresholds, self._sizes)
 
     def _read(
-        self, y_pred: ArrayLike, y_true: ArrayLike, per_row: dict[str, Any], beside: Array
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike,
+        per_row: dict[str, Any],
+        beside: Array,
+        expected: frozenset[str],
     ) -> Batch:
-        schema = self.schema
+        schema, layout = self.schema, self.layout
         per_row = {name: value for name, value in per_row.items() if value is not None}
-        if per_row.keys() != schema.per_row:
-            require_as_at_fit(per_row.keys(), schema.per_row)
+        if per_row.keys() != expected:
+            require_as_at_fit(per_row.keys(), expected)
         numbers = as_numbers(y_pred, "y_pred", pair=self.score.input == "pair", at_fit=schema.names)
         values, backend = numbers.values, backend_of(numbers.values)
         if backend is NUMPY and (per_row or y_true is not None or beside is not None):
@@ -232,23 +251,32 @@ class Task(ABC, Generic[S]):
                 coarser = coarsest(numbers.precision, precision_of(values))
                 numbers = replace(numbers, precision=coarser, origin=backend)
         traced = not backend.is_numpy and backend.is_traced(values)
-        lone_row = traced and self._is_lone_row(values)
+        lone_row = traced and backend.has_maps and self._is_lone_row(values)
         if lone_row:
             values = values[None]
             per_row = {name: as_array(value, name)[None] for name, value in per_row.items()}
-        values = schema.conform(values)
-        checks, softmax = self._preparation(values)
+        positions = None if layout.class_axis is None else layout.positions(values.shape)
+        if positions is None:
+            values = schema.conform(values)
         order = None if numbers.names is None else schema.order_of(numbers, self._column_labels)
         if numbers.names and not schema.names and self.score.input == "pair":
             warn_if_pair_is_reversed(numbers.names)
         truth = None
         if y_true is not None:
             truth = self._read_truth(y_true, values, schema.output_names(numbers.names, order))
+        read = NOTHING_PER_ROW
+        if per_row:
+            read = PerRow.read(per_row, values.shape[0], dict(schema.other_names))
+        if layout is not PLAIN:
+            is_padded = truth is not None and layout.ignore_label is not None
+            values = schema.conform(
+                layout.rows(values, truth.values == PADDING if truth and is_padded else None)
+            )
+            read = read.repeat(math.prod(positions[1:])) if positions and per_row else read
+        checks, softmax = self._preparation(values)
         return Batch(
             values,
-            PerRow.read(per_row, values.shape[0], dict(schema.other_names))
-            if per_row
-            else NOTHING_PER_ROW,
+            read,
             truth and backend.asarray(truth.values),
             backend,
             numbers.origin,
@@ -262,10 +290,28 @@ class Task(ABC, Generic[S]):
             self._hard_rules,
             softmax,
             self.options.seed if self.score.randomized else None,
+            positions,
         )
+
+    def _kept(self, data: CalibrationData, batch: Batch, with_labels: bool) -> CalibrationData:
+        """Leave the padding out, and bring any labels that are wanted to the host."""
+        labels = to_numpy(data.labels) if with_labels and data.labels is not None else None
+        rows: Any = slice(None)
+        if self.layout.ignore_label is not None:
+            rows = np.flatnonzero(data.scores == data.scores)
+        data = data._replace(
+            scores=data.scores[rows], labels=None if labels is None else labels[rows]
+        )
+        if batch.positions is None:
+            return data if self.layout is PLAIN else data._replace(per_row=data.per_row.take(rows))
+        size = math.prod(batch.positions[1:])
+        by_item = data.per_row.take(np.arange(0, batch.n_rows, size or 1))
+        return data._replace(per_row=by_item).in_runs(np.arange(batch.n_rows)[rows] // (size or 1))
 
     def _is_lone_row(self, values: Array) -> bool:
         """Whether traced values are one row of a map, and not a batch."""
+        if self.layout.class_axis is not None:
+            return False
         if not (
             self.schema.classes and values.shape == (2,) and self.schema.row_shape in ((), (2,))
         ):
@@ -277,6 +323,10 @@ class Task(ABC, Generic[S]):
                 "If so, pass shape (2, 1); if it is one row of two classes, pass shape (1, 2)."
             )
         return mapped and had_two_columns
+
+    @cached_property
+    def _per_new_row(self) -> frozenset[str]:
+        return self.schema.per_row - {"units"}  # a new unit's rows are answered one by one
 
     @property
     def _column_labels(self) -> tuple[Any, ...] | None:
@@ -308,7 +358,10 @@ def nested(levels: Sequence[Thresholds], block: Block) -> Iterator[Array]:
 def deliver(kind: type[R], batch: Batch, basis: Basis, **arrays: Array) -> R:
     """Return a batch's result, which knows each row's group if that matters to its basis."""
     if batch.per_row.groups is not None and basis.cell_sizes is not None:
-        arrays["_groups"] = batch.deliver(batch.per_row.groups.codes)
+        codes = batch.per_row.groups.codes
+        if batch.positions is not None:
+            codes = codes.reshape(batch.positions)
+        arrays["_groups"] = batch.deliver(codes)
     if batch.lone_row:
         arrays = {name: array[0] for name, array in arrays.items()}
     return assemble(kind, basis, **arrays)

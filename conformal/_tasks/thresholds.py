@@ -8,7 +8,7 @@ from conformal._arrays import any_known, namespace
 from conformal._backends import backend_of
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.labels import Coded, Labels, refuse_unknown
-from conformal._results.base import Basis
+from conformal._results.basis import Basis
 from conformal._typing import Array
 
 

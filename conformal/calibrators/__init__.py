@@ -3,6 +3,7 @@
 from conformal.calibrators._conditional import ConditionalCalibrator
 from conformal.calibrators._cqr import CQRCalibrator
 from conformal.calibrators._cross import CrossCalibrator
+from conformal.calibrators._detection import DetectionCalibrator
 from conformal.calibrators._forecast import ForecastCalibrator
 from conformal.calibrators._online import OnlineCalibrator
 from conformal.calibrators._reject import Rejector
@@ -14,6 +15,7 @@ __all__ = [
     "Calibrator",
     "ConditionalCalibrator",
     "CrossCalibrator",
+    "DetectionCalibrator",
     "ForecastCalibrator",
     "OnlineCalibrator",
     "Rejector",

@@ -8,7 +8,8 @@ import numpy as np
 
 from conformal._arrays import as_columns
 from conformal._inputs.batch import Batch, Block
-from conformal._results.base import Basis, Result
+from conformal._results.base import Result
+from conformal._results.basis import Basis
 from conformal._stats.ranks import Target
 from conformal._stats.search import first_true
 from conformal._tasks.intervals import IntervalTask

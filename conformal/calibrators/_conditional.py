@@ -14,7 +14,7 @@ from conformal._inputs.batch import Batch, Block
 from conformal._inputs.labels import Coded
 from conformal._inputs.per_row import require_as_many_features
 from conformal._options import Level, Options, is_several, read_level, read_levels
-from conformal._results.base import Basis
+from conformal._results.basis import Basis
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets

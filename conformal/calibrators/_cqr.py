@@ -20,6 +20,7 @@ class CQRCalibrator(Calibrator[Intervals]):
         bounds: The known (low, high) range of y, of which either may be None. Ends stay inside.
         integer: y is a whole number, so the ends are too.
         fallback: As for `Calibrator`.
+        per_unit: As for `Calibrator`.
 
     Attributes:
         threshold_: The correction, or the lower and the upper one.
@@ -43,6 +44,7 @@ class CQRCalibrator(Calibrator[Intervals]):
         bounds: tuple[float | None, float | None] | None = None,
         integer: bool = False,
         fallback: Literal["marginal"] | None = None,
+        per_unit: Literal["share", "all"] = "share",
     ) -> None:
         super().__init__(
             get_score("cqr", symmetric=symmetric),
@@ -52,6 +54,7 @@ class CQRCalibrator(Calibrator[Intervals]):
             bounds=bounds,
             integer=integer,
             fallback=fallback,
+            per_unit=per_unit,
         )
 
     def _arguments(self) -> dict[str, Any]:

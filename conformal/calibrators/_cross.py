@@ -16,7 +16,7 @@ from conformal._inputs.labels import Labels, factorize, read_labels
 from conformal._inputs.names import column_order
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._options import Level, Options, is_several, read_level, read_levels
-from conformal._results.base import Basis
+from conformal._results.basis import Basis
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets

@@ -20,6 +20,7 @@ class Guarantee(Options):
     class_alpha: dict[Any, Level] | None = None
     fallback: Literal["marginal"] | None = None
     delta: Level | None = None
+    per_unit: Literal["share", "all"] = "share"
 
     @model_validator(mode="after")
     def _levels_have_cells_of_their_own(self) -> Self:
@@ -48,6 +49,7 @@ class Guarantee(Options):
                 raise ValueError(
                     f"{name} does not support weights: no guarantee is known. Drop one."
                 )
+        self._check_units(data)
         for name, _ in per_row.given() if self.class_conditional == "clustered" else ():
             raise ValueError(
                 f'class_conditional="clustered" does not support {name}. Use '
@@ -56,3 +58,16 @@ class Guarantee(Options):
         # A copy, since the caller may reuse its buffer.
         labels = np.array(data.labels) if self.class_conditional else None
         return data._replace(labels=labels, per_row=per_row)
+
+    def _check_units(self, data: CalibrationData) -> None:
+        if not data.has_units and self.per_unit == "all":
+            raise ValueError('per_unit="all" needs to know the units. Pass units, or class_axis.')
+        obstacles = {
+            "weights": data.per_row.weights is not None,
+            'class_conditional="clustered"': self.class_conditional == "clustered",
+            'delta with per_unit="share"': self.delta is not None and self.per_unit == "share",
+        }
+        for name in (name for name in obstacles if obstacles[name] and data.has_units):
+            raise ValueError(
+                f"{name} does not support units or class_axis: no guarantee is known. Drop one."
+            )

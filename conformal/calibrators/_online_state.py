@@ -12,7 +12,8 @@ from conformal._errors import describe_rows, warn
 from conformal._format.header import Record, Saved
 from conformal._inputs.batch import Batch
 from conformal._inputs.labels import Coded, Labels
-from conformal._results.base import Basis, Result
+from conformal._results.base import Result
+from conformal._results.basis import Basis
 from conformal._tasks.data import CalibrationData
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Table

@@ -10,7 +10,7 @@ import numpy as np
 from conformal._arrays import as_columns, row_blocks
 from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
-from conformal._results.base import Basis
+from conformal._results.basis import Basis
 from conformal._stats.clustering import cluster_classes
 from conformal._stats.ranks import Target
 from conformal._stats.search import column_thresholds
@@ -37,10 +37,11 @@ def quantiles_of(task: Task[Any], guarantee: Guarantee, data: CalibrationData) -
 class Quantiles:
     """Answers from a fixed set of rows, in which each threshold is the score of a certain rank."""
 
-    _column_is = "class"
+    _column_is, _counted = "class", "rows"
 
     def __init__(self, task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> None:
         self.data, self.n_rows = data, data.n_rows
+        self.parts: tuple[CalibrationData, ...] = (data,)
         self.groups = None if data.per_row.groups is None else data.per_row.groups.labels
         self._task, self._guarantee = task, guarantee
         self._levels: dict[float, tuple[Array, Table]] = {}
@@ -113,7 +114,12 @@ class Quantiles:
             short = short[self.cells.index].any(axis=1).repeat(self._task.n_components)
             uses[np.arange(len(uses)) % self._task.n_components > 0] = 0
         n_short, sizes = uses[short].sum(), self.sorted.sizes
-        if not n_short:
+        if not n_short and self._task.layout.absent_label is not None:
+            warn(
+                f"The truth is absent, or has an infinite score, too often for alpha={alpha:g}, so "
+                "even sets of every candidate will cover too little. Add candidates or raise alpha."
+            )
+        elif not n_short:
             warn(
                 f"The threshold at alpha={alpha:g} is infinite, because too many calibration rows "
                 "have an infinite score. Give the score a floor, or raise alpha."
@@ -128,7 +134,7 @@ class Quantiles:
             target.warn_too_few(found + " for a row of mean weight" * weighted)
 
     def target(self, alpha: float) -> Target:
-        return Target(alpha, self._guarantee.delta, self._task.shares)
+        return Target(alpha, self._guarantee.delta, self._task.shares, self._counted)
 
     @cached_property
     def cells(self) -> Cells:
@@ -139,7 +145,7 @@ class Quantiles:
 
     @cached_property
     def sorted(self) -> Any:
-        return SortedScores(*_by_cell(self.data, self.cells), self.cells.count)
+        return SortedScores(*by_cell(self.data, self.cells), self.cells.count)
 
     def _level(self, alpha: float) -> tuple[Array, Table]:
         level = self._levels.get(alpha)
@@ -151,7 +157,11 @@ class Quantiles:
                 )
                 by_cell = np.where(self._are_small(alpha), marginal, by_cell)
             basis = Basis(
-                alpha, self.n_rows, self._cell_sizes, class_levels=self._class_levels(alpha)
+                alpha,
+                self.n_rows,
+                self._cell_sizes,
+                class_levels=self._class_levels(alpha),
+                per_unit=self._guarantee.per_unit if self.data.has_units else None,
             )
             if len(self._levels) >= _LEVELS_REMEMBERED:
                 self._levels.clear()
@@ -243,7 +253,7 @@ class ClusteredQuantiles(Quantiles):
 
     @cached_property
     def sorted(self) -> Any:
-        scores, cells = (part[self._clusters[1]] for part in _by_cell(self.data, self.cells))
+        scores, cells = (part[self._clusters[1]] for part in by_cell(self.data, self.cells))
         return SortedScores(scores, cells, self.cells.count)
 
     @cached_property
@@ -283,11 +293,11 @@ class WeightedQuantiles(Quantiles):
     @cached_property
     def sorted(self) -> Any:
         weights = self._weights.repeat(self._task.n_components)
-        return WeightedScores(*_by_cell(self.data, self.cells), self.cells.count, weights)
+        return WeightedScores(*by_cell(self.data, self.cells), self.cells.count, weights)
 
     @cached_property
     def _cell_sizes(self) -> Any:
-        cells = _by_cell(self.data, self.cells)[1]
+        cells = by_cell(self.data, self.cells)[1]
         weights = (self._weights / self._weights.max()).repeat(self._task.n_components)
         total, squares = (np.bincount(cells, weights**k, self.cells.count) for k in (1, 2))
         return self._by_group_and_class(total**2 / np.where(squares > 0, squares, 1))
@@ -308,7 +318,7 @@ class _WithRecentRows(Quantiles):
     ) -> None:
         super().__init__(task, guarantee, settled.data)
         self.n_rows, self.cells = settled.n_rows + recent.n_rows, settled.cells
-        newer = SortedScores(*_by_cell(recent, self.cells), self.cells.count)
+        newer = SortedScores(*by_cell(recent, self.cells), self.cells.count)
         self.sorted = TwoRuns(settled.sorted, newer)
         if guarantee.fallback:
             self.marginal = TwoRuns(settled.marginal, _by_component(recent))
@@ -357,7 +367,7 @@ def _groups_and_columns(data: CalibrationData) -> tuple[Array, Array]:
     return groups, np.arange(n_components) if data.labels is None else data.labels[:, None]
 
 
-def _by_cell(data: CalibrationData, cells: Cells) -> tuple[Array, Array]:
+def by_cell(data: CalibrationData, cells: Cells) -> tuple[Array, Array]:
     """Return every score, and its cell."""
     scores = as_columns(data.scores)
     return scores.ravel(), np.broadcast_to(

@@ -12,7 +12,7 @@ from conformal._errors import names_misspelt_keywords
 from conformal._format.header import Record, Saved
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._options import Level, Options
-from conformal._results.base import Basis
+from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
 from conformal._stats import selective
 from conformal._stats.selective import Cut, Tally

@@ -16,7 +16,7 @@ from conformal._inputs.containers import Numbers, as_numbers
 from conformal._inputs.names import column_order
 from conformal._inputs.per_row import PerRow
 from conformal._inputs.suspects import warn_if_probabilities
-from conformal._results.base import Basis
+from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
 from conformal._stats.ranks import Target
 from conformal._stats.risk import RiskBound

@@ -58,9 +58,11 @@ class ScoreCalibrator(BaseCalibrator[OwnOptions, OwnState]):
 
     def _arguments(self) -> dict[str, Any]:
         spec = self._spec
-        classes = {} if spec.classes is None else {"classes": list(spec.classes.items)}
-        own = super()._arguments()
-        return {"score": self.score} | own | classes | changed_options(spec.options)
+        shared, own = changed_options(spec.options), super()._arguments()
+        if spec.classes is not None:
+            labels = spec.classes.items
+            own["classes"] = dict(enumerate(labels)) if shared.pop("numbered", 0) else list(labels)
+        return {"score": self.score} | own | shared
 
     def _dump_scoring(self, state: OwnState | None, for_file: bool) -> ScoringRecord:
         return ScoringRecord(

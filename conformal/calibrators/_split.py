@@ -1,16 +1,21 @@
 """Split conformal prediction."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, Literal, Self, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, overload
 
 from conformal._arrays import read_only
 from conformal._errors import names_misspelt_keywords
 from conformal._format.header import Saved
+from conformal._inputs.containers import as_array
+from conformal._inputs.layout import Layout
 from conformal._options import is_several, read_level, read_levels
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
+from conformal._tasks.data import CalibrationData
 from conformal._tasks.spec import ScoreSpec, converted_once
+from conformal._tasks.task import Task
+from conformal._tasks.thresholds import Table
 from conformal._typing import ArrayLike, FloatArray
 from conformal.calibrators._base import require_fitted, with_state
 from conformal.calibrators._distributions import Distributions, distributions_of
@@ -22,12 +27,19 @@ from conformal.calibrators.snapshot import Snapshot, take_snapshot
 from conformal.scores._names import BoxScoreLike, IntervalScoreLike, ScoreLike, SetScoreLike
 from conformal.scores._registry import resolve_score
 
+if TYPE_CHECKING:
+    import torch
+
 
 class _Keywords(SharedKeywords, total=False):
     class_conditional: bool | Literal["clustered"]
     class_alpha: Mapping[Any, float] | None
     fallback: Literal["marginal"] | None
     delta: float | None
+    class_axis: int | None
+    ignore_label: int | str | None
+    absent_label: int | str | None
+    per_unit: Literal["share", "all"]
 
 
 class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
@@ -39,7 +51,8 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
     Args:
         score: A registered name or function, a score object, or `{"name": ..., **options}`.
         alpha: The share of new rows that may be missed.
-        classes: The label of each column, in the model's order.
+        classes: The label of each column, in the model's order; or a mapping from column to
+            label, such as `id2label`, with which `y_true` may hold either.
         logits: Apply softmax first. A single column is then log-odds.
         temperature: Divides the logits, or the log-probabilities.
         allow_empty: If false, an empty set gets its best label.
@@ -54,11 +67,16 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         fallback: With "marginal", a group, class or cluster that is unseen, or too small for a
             finite threshold, takes that of all rows. It then has no guarantee of its own.
         delta: Reach the coverage with probability 1 - delta over the calibration rows.
+        class_axis: Where the classes are: -1 in (batch, tokens, K), or 1 in (batch, K, height,
+            width). Each entry of the first axis is then a unit, and takes the per-row arguments.
+        ignore_label: The label of padding, such as -100 or 255. Those rows are left out.
+        absent_label: Says that the truth is not among the candidates, which is always a miss.
+        per_unit: With units, cover a "share" of a new unit's rows, or "all" of them at once.
 
     Attributes:
         threshold_: The largest score that a result holds.
         scores_: The calibration scores.
-        n_: The number of calibration rows.
+        n_: The number of calibration rows, or units.
         effective_n_: What they are worth, after weights or clustering.
         fallback_: Those that took the threshold of all rows.
         classes_: The label of each column; None in regression.
@@ -115,6 +133,10 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         class_alpha: Mapping[Any, float] | None = None,
         fallback: Literal["marginal"] | None = None,
         delta: float | None = None,
+        class_axis: int | None = None,
+        ignore_label: int | str | None = None,
+        absent_label: int | str | None = None,
+        per_unit: Literal["share", "all"] = "share",
     ) -> None:
         guarantee = Guarantee(
             alpha=alpha,
@@ -122,6 +144,7 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             class_alpha=cast(Any, class_alpha),
             fallback=fallback,
             delta=delta,
+            per_unit=per_unit,
         )
         spec = ScoreSpec.of(
             resolve_score(score),
@@ -134,9 +157,17 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             joint=joint,
             bounds=bounds,
             integer=integer,
+            class_axis=class_axis,
+            ignore_label=ignore_label,
+            absent_label=absent_label,
         )
         if guarantee.class_conditional:
             spec.require_sets("class_conditional" if class_alpha is None else "class_alpha")
+        if guarantee.class_conditional and absent_label is not None:
+            raise ValueError(
+                "class_conditional and class_alpha do not support absent_label, since an absent "
+                "truth has no class. Leave one out."
+            )
         self._configure(guarantee, spec)
 
     @property
@@ -159,12 +190,15 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
 
     @property
     def scores_(self) -> FloatArray:
-        """The calibration scores in the order of their rows: (n,), or (n, components)."""
+        """The calibration scores in the order of their rows: (n,), or (n, components).
+
+        Padding has none. With `class_axis` and `class_conditional`, a unit's are in order of class.
+        """
         return read_only(self._fitted().data.scores)
 
     @property
     def n_(self) -> int:
-        """The number of calibration rows."""
+        """The number of calibration rows, or of units if there are any."""
         return self._fitted().n_rows
 
     @property
@@ -185,6 +219,7 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         groups: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         ids: ArrayLike | None = None,
+        units: ArrayLike | None = None,
     ) -> Self:
         """Calibrate on held-out rows, forgetting any earlier ones.
 
@@ -194,12 +229,18 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             groups: A label for each row. Each group is then covered by itself.
             weights: For covariate shift, each row's density in use over that in calibration.
             ids: An integer or string for each distinct example, hashed for its noise.
+            units: A label for each row: its sentence, patient or image. Rows of one unit may
+                depend on each other. `predict` needs none.
 
         Returns:
             This calibrator.
         """
-        task, data = self._spec.calibrate(y_pred, y_true, groups=groups, weights=weights, ids=ids)
-        self._core.replace(SplitState.of_all(task, self._options, self._options.keep(data)))
+        spec, per_row = (
+            self._spec,
+            {"groups": groups, "weights": weights, "ids": ids, "units": units},
+        )
+        task, data = self._scored(None, spec.in_place(y_pred), spec.in_place(y_true), per_row)
+        self._core.replace(SplitState.of_all(task, self._options, data))
         return self
 
     def partial_fit(
@@ -210,28 +251,36 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         groups: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         ids: ArrayLike | None = None,
+        units: ArrayLike | None = None,
     ) -> Self:
         """Add rows, with the result of one `fit` on all of them. Only their scores are kept.
 
         Args:
             y_pred: As for `fit`.
             y_true: As for `fit`.
-            groups: As for `fit`. Pass these three to every call or to none.
+            groups: As for `fit`. Pass these four to every call or to none.
             weights: As for `fit`.
             ids: As for `fit`.
+            units: As for `fit`. A label that came in an earlier call is the same unit.
 
         Returns:
             This calibrator.
         """
-        per_row: dict[str, Any] = {"groups": groups, "weights": weights, "ids": ids}
-        numbers, y_true = self._spec.read(y_pred), converted_once(y_true)
+        spec, per_row = (
+            self._spec,
+            {"groups": groups, "weights": weights, "ids": ids, "units": units},
+        )
+        numbers, y_true = spec.read(spec.in_place(y_pred)), converted_once(spec.in_place(y_true))
 
         def add(state: SplitState | None) -> SplitState | None:
-            if state is None and numbers.values.shape[:1] == (0,) and not len(y_true):
+            if (
+                state is None
+                and numbers.values.shape[:1] == (0,)
+                and not len(as_array(y_true, "y_true"))
+            ):
                 return None
-            task, data = (state.task if state else self._spec).calibrate(numbers, y_true, **per_row)
-            state = state or SplitState(task, self._options)
-            return state.with_more(task, self._options.keep(data))
+            task, data = self._scored(state, numbers, y_true, per_row)
+            return (state or SplitState(task, self._options)).with_more(task, data)
 
         self._core.update(add)
         return self
@@ -294,7 +343,7 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             `PredictionSets`, `Intervals` or `Boxes`, as the score decides. For several levels, a
             dict from each to its result; those are nested, and the rows are scored once.
         """
-        state = self._fitted()
+        state, y_pred = self._fitted(), self._spec.in_place(y_pred)
         if alpha is not None and is_several(alpha):
             levels = {key: state.thresholds(level) for key, level in read_levels(alpha).items()}
             return state.task.answer_levels(y_pred, levels, groups=groups, weights=weights, ids=ids)
@@ -316,8 +365,8 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             The distributions. A later refit does not change them.
         """
         state = self._fitted()
-        if "weights" in state.task.schema.per_row or self._options.fallback:
-            name = "fallback" if self._options.fallback else "weights"
+        obstacles = state.task.schema.per_row & {"weights", "units"}
+        for name in sorted(obstacles) + ["fallback"] * bool(self._options.fallback):
             raise ValueError(f"predict_distribution does not support {name}. Use predict.")
         return distributions_of(with_state(self, state), y_pred, groups=groups, ids=ids)
 
@@ -361,13 +410,20 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         Returns:
             An immutable pytree with a `predict` of its own.
         """
-        alpha, state = self.alpha if alpha is None else read_level(alpha), self._fitted()
-        if "weights" in state.task.schema.per_row:
-            raise ValueError(
-                "to_jax does not support weights, with which each row has its own threshold. "
-                "Use predict outside jit."
-            )
-        return take_snapshot(state.task, state.at_level(alpha).table(alpha))
+        return take_snapshot(*self._frozen(alpha, "to_jax"))
+
+    def to_torch(self, *, alpha: float | None = None) -> "torch.nn.Module":
+        """Freeze the thresholds in a module that compiles and exports.
+
+        Args:
+            alpha: Another level than the calibrator's own.
+
+        Returns:
+            A `conformal.torch.Predictor`.
+        """
+        from conformal.calibrators._torch_module import module_of
+
+        return module_of(*self._frozen(alpha, "to_torch"))
 
     def to_rejector(self) -> Rejector:
         """Express the sets of a margin score as a threshold on confidence.
@@ -383,6 +439,9 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             )
         obstacles = sorted(state.task.schema.per_row - {"ids"})
         obstacles += ["class_conditional"] * bool(self._options.class_conditional)
+        obstacles += [
+            name for name in Layout._fields[:3] if getattr(state.task.layout, name) is not None
+        ]
         obstacles += ["allow_empty=False"] * (not self._spec.options.allow_empty)
         if obstacles:
             raise ValueError(
@@ -391,6 +450,29 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
             )
         threshold = state.at_level(self.alpha).table(self.alpha).present()
         return rejector_from_sets(self._spec, state.task, threshold, state.data.scores)
+
+    def _scored(
+        self,
+        state: SplitState | None,
+        y_pred: ArrayLike,
+        y_true: ArrayLike,
+        per_row: dict[str, Any],
+    ) -> tuple[Task[Any], CalibrationData]:
+        with_labels, reader = (
+            bool(self._options.class_conditional),
+            state.task if state else self._spec,
+        )
+        task, data = reader.calibrate(y_pred, y_true, with_labels=with_labels, **per_row)
+        return task, self._options.keep(data)
+
+    def _frozen(self, alpha: float | None, caller: str) -> tuple[Task[Any], Table]:
+        alpha, state = self.alpha if alpha is None else read_level(alpha), self._fitted()
+        if "weights" in state.task.schema.per_row:
+            raise ValueError(
+                f"{caller} does not support weights, with which each row has its own threshold. "
+                "Use predict."
+            )
+        return state.task, state.at_level(alpha).table(alpha)
 
     def _settled(self) -> SplitState:
         state = self._fitted()

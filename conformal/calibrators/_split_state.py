@@ -16,6 +16,7 @@ from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array
 from conformal.calibrators._guarantee import Guarantee
 from conformal.calibrators._quantiles import Quantiles, quantiles_of
+from conformal.calibrators._units import UnitQuantiles
 
 # Fewer rows than this say too little to judge what most rows are like.
 _ROWS_FOR_A_JUDGEMENT = 30
@@ -52,7 +53,7 @@ class SplitState:
     def of_all(cls, task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> Self:
         """Take on the rows of a whole fit, with all its checks and warnings."""
         task.look_for_slips(data)
-        state = cls(task, guarantee, quantiles_of(task, guarantee, data._replace(suspects=None)))
+        state = cls(task, guarantee, None, (data._replace(suspects=None),))
         state.at_level(guarantee.alpha)
         return state
 
@@ -75,11 +76,16 @@ class SplitState:
 
     @property
     def parts(self) -> tuple[CalibrationData, ...]:
-        return self.recent if self.settled is None else (self.settled.data, *self.recent)
+        return self.recent if self.settled is None else (*self.settled.parts, *self.recent)
 
     @property
     def n_rows(self) -> int:
-        return sum(part.n_rows for part in self.parts)
+        """The number of exchangeable things: rows, or units."""
+        return self.quantiles.n_rows if self.has_units else sum(p.n_rows for p in self.parts)
+
+    @property
+    def has_units(self) -> bool:
+        return "units" in self.task.schema.per_row or self.task.layout.class_axis is not None
 
     @cached_property
     def data(self) -> CalibrationData:
@@ -89,6 +95,8 @@ class SplitState:
     def quantiles(self) -> Quantiles:
         if self.settled is None or not self.recent:
             return self.settled or self._whole
+        if self.has_units:
+            return self._whole
         return self.settled.with_recent(CalibrationData.join(self.recent)) or self._whole
 
     def at_level(self, alpha: float) -> Quantiles:
@@ -109,6 +117,7 @@ class SplitState:
 
     def dump(self) -> Saved:
         arrays, labels = {"scores": self.data.scores, "labels": self.data.labels}, {}
+        arrays["runs"] = self.data.runs
         for name, column in self.data.per_row.given():
             arrays[name] = column.codes if isinstance(column, Coded) else column
             if isinstance(column, Coded):
@@ -117,7 +126,11 @@ class SplitState:
 
     @classmethod
     def restore(cls, saved: Saved, task: Task[Any], guarantee: Guarantee) -> Self:
-        record, n = _SplitRecord(**saved.record), len(saved.arrays["scores"])
+        record, runs = _SplitRecord(**saved.record), None
+        n = n_scores = len(saved.arrays["scores"])
+        if task.layout.class_axis is not None:
+            runs = saved.positions("runs", (n := len(saved.arrays["runs"]), 2), n_scores + 1)
+            n_scores = runs[:, 0].sum()
         per_row: dict[str, Any] = {}
         for name in task.schema.per_row - {"ids"}:
             if name in record.labels:
@@ -129,7 +142,11 @@ class SplitState:
         if guarantee.class_conditional:
             labels = saved.positions("labels", (n,), len(task.schema.classes or ()))
         data = CalibrationData(
-            saved.floats("scores", task.scores_shape(n)), labels, PerRow(**per_row)
+            saved.floats("scores", task.scores_shape(n_scores)),
+            labels,
+            PerRow(**per_row),
+            None,
+            runs,
         )
         return cls(
             task, guarantee, None, (data,), (), {guarantee.alpha} if record.warned else set()
@@ -137,4 +154,8 @@ class SplitState:
 
     @cached_property
     def _whole(self) -> Quantiles:
+        if not any(part.n_rows for part in self.parts):
+            raise ValueError("Every label is ignore_label. Pass some rows that are no padding.")
+        if self.has_units:
+            return UnitQuantiles(self.task, self.guarantee, self.parts)
         return quantiles_of(self.task, self.guarantee, self.data)

@@ -15,7 +15,8 @@ from conformal._format.header import (
 )
 from conformal._inputs.labels import Labels
 from conformal._kernels.rounding import coarsest
-from conformal._results.base import Basis, dense
+from conformal._results.base import dense
+from conformal._results.basis import Basis
 from conformal._tasks.precision import warn_if_too_coarse
 from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
@@ -42,6 +43,7 @@ class Snapshot(Generic[ResultType]):
     _task: Task[Any]
     _groups: Labels | None
     _cell_sizes: Array | None
+    _per_unit: str | None
 
     def predict(
         self, y_pred: ArrayLike, *, groups: ArrayLike | None = None, ids: ArrayLike | None = None
@@ -56,9 +58,8 @@ class Snapshot(Generic[ResultType]):
         Returns:
             `PredictionSets`, `Intervals` or `Boxes`, as the score decides.
         """
-        table = Table(
-            self.thresholds, self._groups, Basis(self.alpha, self.n_calibration, self._cell_sizes)
-        )
+        basis = Basis(self.alpha, self.n_calibration, self._cell_sizes, per_unit=self._per_unit)
+        table = Table(self.thresholds, self._groups, basis)
         result = self._task.answer(y_pred, table, beside=self.thresholds, groups=groups, ids=ids)
         return cast(ResultType, result)
 
@@ -73,6 +74,7 @@ class Snapshot(Generic[ResultType]):
             "alpha": self.alpha,
             "groups": to_items(self._groups),
             "cell_sizes": self._cell_sizes,
+            "per_unit": self._per_unit,
             "score": self._task.score,
             "options": dict(self._task.options),
             "data": plain(SchemaRecord.of(self._task.schema)),
@@ -86,18 +88,19 @@ class Snapshot(Generic[ResultType]):
             {name: state[name] for name in ("thresholds", "n_calibration", "alpha")},
             _task=spec.bind(SchemaRecord(**state["data"]).restore()),
             _cell_sizes=state["cell_sizes"],
+            _per_unit=state.get("per_unit"),
             _groups=from_items(state["groups"]),
         )
         _load_jax()
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         leaves = self.thresholds, self.n_calibration, self._cell_sizes
-        return leaves, (self.alpha, self._task, self._groups)
+        return leaves, (self.alpha, self._task, self._groups, self._per_unit)
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], leaves: tuple[Any, ...]) -> Self:
-        (thresholds, n_calibration, cell_sizes), (alpha, task, groups) = leaves, static
-        return cls(thresholds, n_calibration, alpha, task, groups, cell_sizes)
+        (thresholds, n_calibration, cell_sizes), (alpha, task, groups, per_unit) = leaves, static
+        return cls(thresholds, n_calibration, alpha, task, groups, cell_sizes, per_unit)
 
 
 def take_snapshot(task: Task[Any], table: Table) -> Snapshot[Any]:
@@ -109,7 +112,9 @@ def take_snapshot(task: Task[Any], table: Table) -> Snapshot[Any]:
     task = replace(task, schema=replace(schema, backend_precision=precision))
     alpha, n, sizes = cast(Any, table.basis[:3])
     sizes = None if sizes is None else jax.asarray(dense(sizes), float)
-    return Snapshot(jax.asarray(table.values), n, alpha, task, table.groups, sizes)
+    return Snapshot(
+        jax.asarray(table.values), n, alpha, task, table.groups, sizes, table.basis.per_unit
+    )
 
 
 def _load_jax() -> Backend:

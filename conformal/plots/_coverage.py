@@ -45,10 +45,16 @@ def coverage_curve(
             f"coverage_curve needs a Calibrator, not {type(calibrator).__name__}. For an "
             "estimator, pass its calibrator_ and the model's outputs."
         )
+    measures = measure(calibrator.predict(y_pred, **rows))
+    if measures.basis.per_unit or measures.basis.layout.ignore_label is not None:
+        raise ValueError(
+            "coverage_curve takes the rows to be independent and without padding, so it does not "
+            "support units, class_axis or ignore_label. Use evaluate at each alpha."
+        )
     p_values = np.sort(np.asarray(calibrator.p_values(y_pred, y_true, **rows)), axis=None)
     ax, n, alphas = axes_or_new(ax), len(y_true), np.arange(1, 100) / 100
     covered = 1 - np.searchsorted(p_values, alphas.astype(p_values.dtype), "right") / len(p_values)
-    behind = measure(calibrator.predict(y_pred, **rows)).calibration_size(y_true, calibrator.alpha)
+    behind = measures.calibration_size(y_true, calibrator.alpha)
     laws = (count_distribution(n, alpha, behind) for alpha in alphas)
     counts = np.arange(n + 1)
     band = np.array([np.searchsorted(law.pmf(counts).cumsum(), [0.025, 0.975]) for law in laws]) / n
@@ -73,12 +79,13 @@ def coverage_by(
     Returns:
         The axes.
     """
-    measures = measure(result, caller="plots.coverage_by")
+    rows = measure(result, caller="plots.coverage_by").labelled(y_true)
     kind = "classes" if groups is None else "groups"
-    labels = measures.true_classes(y_true) if groups is None else read_groups(groups, len(result))
+    labels = rows.classes() if groups is None else rows.per_row(read_groups, groups)
     if labels is None:
         raise ValueError("Only sets have classes. Pass groups.")
-    parts = tabulate(measures.covered(y_true), labels)
+    units = rows.units(None)
+    parts = tabulate(rows.covered(), labels, units, rows.measures.basis.per_unit)
     ax, shown = axes_or_new(ax), worst_first(parts)[:_LABELS_SHOWN]
     places, (low, high) = np.arange(len(shown)), np.transpose([p.interval() for _, p in shown])
     short = high < 1 - (1 if result.alpha is None else result.alpha)
@@ -90,7 +97,8 @@ def coverage_by(
     if result.alpha is not None:
         ax.axvline(1 - result.alpha, color=INK, linestyle="--", linewidth=1, label="target")
     which = f"worst {len(shown)} of {len(parts)} {kind}" if len(shown) < len(parts) else kind
-    ax.set(xlabel="coverage", ylabel=f"{which} (rows)", ylim=(len(shown) - 0.5, -0.5))
+    counted = "rows" if units is None else "units"
+    ax.set(xlabel="coverage", ylabel=f"{which} ({counted})", ylim=(len(shown) - 0.5, -0.5))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     return finish(ax)
 

@@ -1,5 +1,6 @@
 """Pictures of the results themselves."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from conformal._arrays import as_columns
+from conformal._arrays import as_columns, to_numpy
 from conformal._inputs.containers import as_array, as_column
+from conformal._inputs.objects import BoxFormat, Objects, corners
 from conformal._results.base import measure
 from conformal._results.boxes import Boxes
 from conformal._results.ends import comparable
@@ -40,7 +42,7 @@ def intervals(
     """
     names = measure(result, Intervals, "plots.intervals").basis.output_names
     ax = axes_or_new(ax)
-    lower, upper = (as_columns(np.asarray(end))[:, output] for end in (result.lower, result.upper))
+    lower, upper = (as_columns(to_numpy(end))[:, output] for end in (result.lower, result.upper))
     ends = np.ma.masked_invalid([lower, upper])
     if x is None:
         places = np.argsort(np.argsort(ends.mean(axis=0).filled(np.inf), kind="stable"))
@@ -50,7 +52,7 @@ def intervals(
         ax.set_xlabel(str(getattr(x, "name", None) or ""), parse_math=False)
     y = np.empty(0)
     if y_true is not None:
-        y = as_columns(np.asarray(comparable(y_true, names, result.lower)[0]))[:, output]
+        y = as_columns(to_numpy(comparable(y_true, names, result.lower)[0]))[:, output]
     shown = np.concatenate([ends.compressed(), y])
     low, high = (shown.min(), shown.max()) if len(shown) else (0.0, 1.0)
     margin = 0.06 * (high - low) or 1.0
@@ -67,7 +69,7 @@ def intervals(
         at = np.full(empty.sum(), low - margin / 2)
         ax.scatter(places[empty], at, marker="^", color=GREEN, s=14, label="empty")
     if y_true is not None:
-        inside = as_columns(np.asarray(result.contains(y_true)))[:, output]
+        inside = as_columns(to_numpy(result.contains(y_true)))[:, output]
         label = f"covered ({inside.mean():.1%})"
         ax.scatter(places[inside], y[inside], s=3 * width, color=INK, label=label, zorder=3)
         ax.scatter(places[~inside], y[~inside], 16, RED, marker="x", label="missed", zorder=3)
@@ -85,8 +87,8 @@ def set_sizes(result: PredictionSets, *, ax: Axes | None = None) -> Axes:
     Returns:
         The axes.
     """
-    measure(result, PredictionSets, "plots.set_sizes")
-    ax, sizes = axes_or_new(ax), np.asarray(result.sizes)
+    sizes = measure(result, PredictionSets, "plots.set_sizes").sizes()
+    ax = axes_or_new(ax)
     step = sizes.max() // 50 + 1
     shares = np.bincount(sizes // step) / len(sizes)
     ax.bar(np.arange(len(shares)) * step + (step - 1) / 2, shares, 0.9 * step, color=BLUE)
@@ -97,29 +99,46 @@ def set_sizes(result: PredictionSets, *, ax: Axes | None = None) -> Axes:
     return finish(ax)
 
 
-def boxes(result: Boxes, y_true: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
-    """Draw outer, inner and true boxes, in image coordinates. Call `ax.imshow` first.
+def boxes(
+    result: Boxes | Mapping[str, Any],
+    y_true: ArrayLike | None = None,
+    *,
+    box_format: BoxFormat = "xyxy",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw outer, inner or kept, and true boxes, in image coordinates. Call `ax.imshow` first.
 
     Args:
-        result: What `predict` returned.
-        y_true: The true boxes.
+        result: What `predict` returned; from a `DetectionCalibrator`, the dict of one image.
+        y_true: The true boxes, or that image's dict of them.
+        box_format: That of the `DetectionCalibrator`.
         ax: Where to draw; a new figure by default.
 
     Returns:
         The axes.
     """
-    names = measure(result, Boxes, "plots.boxes").basis.output_names
+    true = hit = None
+    if isinstance(result, Mapping):
+        if "outer" not in result:
+            raise ValueError('This dict has no "outer". Pass one of those that predict returns.')
+        kept = Objects.read(result, "result", box_format)
+        outer, second = corners(result["outer"], "outer", box_format), ("kept", kept.boxes)
+        if y_true is not None:
+            objects = Objects.read(y_true, "y_true", box_format)
+            true, hit = objects.boxes, objects.lie_within(kept._replace(boxes=outer))
+    else:
+        names = measure(result, Boxes, "plots.boxes").basis.output_names
+        outer, second = to_numpy(result.outer), ("inner", to_numpy(result.inner))
+        if y_true is not None:
+            true = to_numpy(comparable(y_true, names, result.outer)[0])
+            hit = to_numpy(result.contains(y_true))
     ax = axes_or_new(ax)
-    kinds: list[tuple[str, Array, str, Any]] = [
-        ("outer", np.asarray(result.outer), BLUE, "-"),
-        ("inner", np.asarray(result.inner), GREEN, "-"),
-    ]
-    if y_true is not None:
-        true, hit = np.asarray(comparable(y_true, names, result.outer)[0]), result.contains(y_true)
+    kinds: list[tuple[str, Array, str, Any]] = [("outer", outer, BLUE, "-"), (*second, GREEN, "-")]
+    if true is not None and hit is not None:
         kinds += [("true", true[hit], INK, "--"), ("missed", true[~hit], RED, "--")]
     if not ax.images:
-        corners = np.concatenate([drawn for _, drawn, _, _ in kinds]).reshape(-1, 2)
-        ax.update_datalim(corners[np.isfinite(corners).all(axis=1)])
+        points = np.concatenate([drawn for _, drawn, _, _ in kinds]).reshape(-1, 2)
+        ax.update_datalim(points[np.isfinite(points).all(axis=1)])
         ax.autoscale_view()
         ax.set(aspect="equal", xlim=ax.get_xlim(), ylim=sorted(ax.get_ylim(), reverse=True))
     (left, right), (top, bottom) = sorted(ax.get_xlim()), sorted(ax.get_ylim())

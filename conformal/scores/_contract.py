@@ -13,7 +13,8 @@ from conformal._arrays import as_columns, pick, to_numpy
 from conformal._errors import ConformalWarning
 from conformal._format import values
 from conformal._inputs.containers import as_numbers
-from conformal._results.base import Basis, Result
+from conformal._results.base import Result
+from conformal._results.basis import Basis
 from conformal._stats.ranks import Target
 from conformal._stats.search import column_thresholds
 from conformal._tasks.intervals import IntervalTask

@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from typing import ClassVar
 
+import numpy as np
+
 from conformal._inputs.schema import InputKind
 from conformal._kernels import ranking
 from conformal._kernels.ranking import Standing
@@ -50,4 +52,5 @@ class RankedScore(ClassificationScore):
     def _column(self, u: Array) -> Array:
         if not self.randomized:
             return u
-        return u[0] if u.shape[0] == 1 else u[:, None]  # NumPy is quicker with a scalar
+        is_lone = isinstance(u, np.ndarray) and len(u) == 1
+        return u[0] if is_lone else u[:, None]  # NumPy is quicker with a scalar

@@ -1,0 +1,120 @@
+"""Calibrates a PyTorch model from a `DataLoader`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from conformal._errors import needs_extra, warn
+from conformal.calibrators._base import BaseCalibrator, Core
+from conformal.calibrators._torch_module import Predictor
+
+with needs_extra("torch"):
+    import torch
+    from torch.utils._pytree import tree_map_only
+
+__all__ = ["Predictor", "fit"]
+
+C = TypeVar("C", bound=BaseCalibrator[Any, Any])
+
+_PER_ROW = ("groups", "weights", "ids", "units")
+_LABELS = ("labels", "label")
+
+
+def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = False) -> C:
+    """Run a model over held-out batches, and calibrate on its outputs, forgetting any earlier rows.
+
+    The model runs in evaluation mode, without gradients, on the device of its parameters. Of a
+    calibrator that has `partial_fit`, only one batch and the scores are in memory at a time.
+
+    Args:
+        calibrator: A `Calibrator`, or any other whose `fit` takes `y_pred` and `y_true`.
+        model: A module or a function. It returns `y_pred`, or holds it as "logits" or "out".
+        loader: Gives `(inputs, labels)`, perhaps with a dict of `groups`, `weights`, `ids` and
+            `units` after them. Or it gives dicts, with those keys and "labels" beside the model's
+            keyword arguments.
+        progress: Show a progress bar.
+
+    Returns:
+        The same calibrator.
+    """
+    core = calibrator.__conformal_core__()
+    fresh: Any = Core(core.options, core.spec).inside(type(calibrator))
+    with _evaluating(model), torch.no_grad():
+        batches = (
+            _run(model, batch) for batch in tqdm(loader, "Calibrating", disable=not progress)
+        )
+        if hasattr(fresh, "partial_fit"):
+            for arguments in batches:
+                fresh.partial_fit(*arguments.pop("rows"), **arguments)
+        elif parts := list(batches):
+            rows = zip(*(part.pop("rows") for part in parts), strict=True)
+            per_row = {name: _joined([part[name] for part in parts]) for name in parts[0]}
+            fresh.fit(*map(_joined, rows), **per_row)
+    if (state := fresh.__conformal_core__().state) is None:
+        raise ValueError("loader gave no rows. Pass one that has held-out rows left.")
+    getattr(fresh, "threshold_", None)  # any warning about it is due now
+    core.replace(state)
+    return calibrator
+
+
+@contextmanager
+def _evaluating(model: Any) -> Iterator[None]:
+    """Dropout or batch statistics would give other outputs than the model gives in use."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    modes = {module: module.training for module in modules}
+    try:
+        if modes:
+            model.eval()
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def _run(model: Any, batch: Any) -> dict[str, Any]:
+    inputs, labels, per_row = _taken_apart(batch)
+    parameter = next(iter(model.parameters()), None) if hasattr(model, "parameters") else None
+    if parameter is not None:
+        inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(parameter.device), inputs)
+    outputs = model(**inputs) if isinstance(inputs, dict) else model(inputs)
+    if isinstance(outputs, Mapping):
+        if (key := next((key for key in ("logits", "out") if key in outputs), None)) is None:
+            raise TypeError(
+                f"The model returned {list(outputs)}. Wrap it in a function that returns y_pred."
+            )
+        outputs = outputs[key]
+    if isinstance(inputs, dict):
+        _warn_if_unshifted(inputs.get("input_ids"), labels)
+    return {"rows": (outputs, labels), **per_row}
+
+
+def _taken_apart(batch: Any) -> tuple[Any, Any, dict[str, Any]]:
+    if isinstance(batch, Mapping) and (keys := [key for key in _LABELS if key in batch]):
+        inputs = {key: batch[key] for key in batch if key not in _PER_ROW + _LABELS}
+        return inputs, batch[keys[0]], {key: batch[key] for key in _PER_ROW if key in batch}
+    if isinstance(batch, list | tuple) and len(batch) >= 2:
+        inputs, labels, *more = batch
+        if len(more) <= 1 and all(isinstance(each, Mapping) for each in more):
+            return dict(inputs) if isinstance(inputs, Mapping) else inputs, labels, dict(*more)
+    raise TypeError(
+        'Each batch must be (inputs, labels), (inputs, labels, {"groups": ...}), or a dict with '
+        '"labels". Give the loader a collate_fn that makes one of those.'
+    )
+
+
+def _warn_if_unshifted(tokens: Any, labels: Any) -> None:
+    if isinstance(labels, torch.Tensor) and getattr(tokens, "shape", None) == labels.shape:
+        is_own = labels == tokens.to(labels.device)
+        if is_own.any() and (is_own | (labels < 0)).all():
+            warn(
+                "The labels are the input tokens. A causal language model's output at a position "
+                "is about the next token, so shift the labels one step to the left."
+            )
+
+
+def _joined(parts: Any) -> Any:
+    if isinstance(parts[0], torch.Tensor):
+        return torch.cat(parts)
+    return [row for part in parts for row in part]
