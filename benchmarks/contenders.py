@@ -27,7 +27,9 @@ def ours_under_jit(score, y_pred, y_true):
         structure = jax.tree.structure(Calibrator(score).fit(y_pred[:99], y_true[:99]).to_jax())
         _compiled[score] = (
             jax.jit(lambda p, y: conformal_quantile(get_score(score)(p, y), ALPHA)),
-            jax.jit(lambda q, p: structure.unflatten([q[None, None], len(y_true)]).predict(p)),
+            jax.jit(
+                lambda q, p: structure.unflatten([q[None, None], len(y_true), None]).predict(p)
+            ),
         )
     fit, predict = _compiled[score]
     threshold = fit(y_pred, y_true)
@@ -53,6 +55,11 @@ def puncc(score, y_pred, y_true):
 def torchcp(score, y_pred, y_true):
     import torch
 
+    predict = torchcp_on_tensors(score, torch.from_numpy(y_pred), torch.from_numpy(y_true))
+    return lambda new: predict(torch.from_numpy(new)).numpy()
+
+
+def torchcp_on_tensors(score, y_pred, y_true):
     # Its packages import torchsort, which its scores do not need, so skip their __init__ files.
     for name in (
         "torchcp",
@@ -67,9 +74,9 @@ def torchcp(score, y_pred, y_true):
     module = importlib.import_module(f"torchcp.classification.score.{score}")
     options = {"penalty": LAMBD, "kreg": K_REG} if score == "raps" else {}
     function = getattr(module, score.upper())(score_type="identity", **options)
-    scores = function(torch.from_numpy(y_pred), torch.from_numpy(y_true))
+    scores = function(y_pred, y_true)
     threshold = calculate_conformal_value(scores, ALPHA)
-    return lambda new: (function(torch.from_numpy(new)) <= threshold).numpy()
+    return lambda new: function(new) <= threshold
 
 
 def mapie(score, y_pred, y_true):

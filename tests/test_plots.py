@@ -86,7 +86,7 @@ def test_a_fan(ax, rng, renamed):
     if renamed:
         days = pd.date_range("2024", periods=99, tz="UTC")
         names = {"unique_id": "shop", "ds": "day", "cutoff": "made", "forecast": "ets", "y": "sold"}
-        bands = bands.assign(ds=days[bands.ds], cutoff=days[bands.cutoff], other=0.0)
+        bands = bands.assign(ds=days[bands.ds], cutoff=days[bands.cutoff])
         bands, history = (
             pl.from_pandas(frame.sample(frac=1, random_state=0).rename(columns=names))
             for frame in (bands, history.assign(ds=days[history.ds]))
@@ -106,5 +106,9 @@ def test_a_fan_of_one_side_and_of_what_is_not_there(ax, rng):
     assert ax.collections[0].get_paths()[0].vertices[:, 1].min() == ax.get_ylim()[0]
     with pytest.raises(ValueError, match=r"no series 'x'\. Its unique_id are 's0'"):
         plots.fan(bands, "x")
+    models = bands.drop(columns="y").rename(columns={"forecast": "ets"}).assign(naive=1.0)
+    assert not plots.fan(models, "s0", ax=Figure().subplots()).lines
+    (line,) = plots.fan(models, "s0", forecast="ets", ax=Figure().subplots()).lines
+    np.testing.assert_array_equal(line.get_ydata(), models.ets[:H])
     with pytest.raises(ValueError, match="Pass what predict or issue returns"):
         plots.fan(series.backtest(), "s0")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import ml_dtypes
@@ -18,6 +19,32 @@ _HOST = "cpu"
 _FEW_CLASSES = 32
 
 
+def _is_exporting() -> bool:
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+
+
+def _argsort(matrix: Any, axis: int, stable: bool = False) -> Any:
+    """Sort each row. ONNX has no stable sort, so there each entry counts those before it."""
+    if not stable:
+        return matrix.argsort(axis)
+    if not _is_exporting():
+        return matrix.argsort(dim=axis, stable=True)
+    own, other = matrix[:, :, None], matrix[:, None]
+    places = torch.arange(matrix.shape[1], device=matrix.device)
+    is_before = (other < own) | ((other == own) & (places < places[:, None]))
+    return is_before.sum(2).argsort(1)
+
+
+# The usual forms of these look at the values, fix the batch size, or fail in ONNX.
+_EXPORTABLE = {
+    "argsort": _argsort,
+    "sign": torch.sign,
+    "take_along_axis": lambda values, at, axis: values.gather(axis, at),
+    "clip": lambda values, *ends: values.clamp(*(e if e is None else float(e) for e in ends)),
+}
+_NAMESPACE = SimpleNamespace(**vars(torch_namespace) | _EXPORTABLE)
+
+
 @dataclass(frozen=True)
 class Torch(Backend):
     """Tensors on one device. Arithmetic is in float32, unless they came in float64."""
@@ -25,7 +52,7 @@ class Torch(Backend):
     device: torch.device
     float_type: torch.dtype
 
-    xp = torch_namespace
+    xp = _NAMESPACE
 
     @property
     def precision(self) -> str:
@@ -72,7 +99,7 @@ class Torch(Backend):
         return tuple(array.sum(-1) for array in arrays)
 
     def float_bits(self, values: Any) -> Array:
-        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        if _is_exporting():
             return _bits_by_arithmetic(values.detach())
         return self.words(values.detach().view(torch.int32))
 
@@ -91,7 +118,7 @@ class Torch(Backend):
         return torch.nn.functional.logsigmoid(values)
 
     def running_max(self, matrix: Any) -> Array:
-        if not (torch.compiler.is_exporting() or torch.jit.is_tracing()):  # type: ignore[attr-defined,no-untyped-call]
+        if not _is_exporting():
             return matrix.cummax(1).values
         for power in range((matrix.shape[1] - 1).bit_length()):  # ONNX has no such operation
             step = 1 << power
@@ -106,7 +133,7 @@ class Torch(Backend):
     ) -> Array:
         """A search is quicker than a sort, but only where a compiler fuses its many steps."""
         p = self.asarray(y_pred.detach(), float)
-        is_compiled = is_fake(p) and not torch.compiler.is_exporting()
+        is_compiled = is_fake(p) and not _is_exporting()
         if is_compiled and p.dtype == torch.float32 and p.shape[1] > _FEW_CLASSES:
             return _sets_by_search(formula, p, threshold, u)
         return _sets_by_sorting(formula, p, threshold, u)
@@ -156,7 +183,7 @@ def _bits_by_arithmetic(values: Any) -> Array:
     """ONNX cannot view a float as an integer. At a power of two, either exponent gives the bits."""
     values = values.double()
     size = values.abs().clamp(max=2.0**127 * 2)
-    exponent = size.log2().floor().clamp(min=-126)
+    exponent = size.log2().floor().clamp(min=-126.0)
     bits = (exponent + 126) * 2**23 + (size * torch.exp2(23 - exponent)).round()
     is_negative = (values < 0) | (1 / values < 0)
     return bits.long() + is_negative.long() * 2**31

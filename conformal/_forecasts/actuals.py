@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from conformal._forecasts.grid import places_in_runs, run_lengths
+from conformal._errors import warn
+from conformal._forecasts.grid import LONG_AGO, places_in_runs, run_lengths
 from conformal._typing import Array
 
 
@@ -47,10 +48,21 @@ class Actuals:
         return np.searchsorted(keys, series * len(distinct) + ranks)
 
     def within(self, n_ahead: int, last_origins: Array) -> "Actuals":
-        """Keep only the first of those that are later than their series' last origin."""
+        """Keep only the first that are later than their series' last origin.
+
+        Of a series that has had no origin, keep the latest.
+        """
         (ahead,) = np.nonzero(self.times > last_origins[self.series])
-        too_far = ahead[places_in_runs(run_lengths(self.series[ahead])) >= n_ahead]
-        return self.take(np.delete(np.arange(len(self)), too_far)) if len(too_far) else self
+        counts = run_lengths(self.series[ahead])
+        places, is_new = places_in_runs(counts), last_origins[self.series[ahead]] == LONG_AGO
+        too_far = np.where(is_new, counts.repeat(counts) - 1 - places, places) >= n_ahead
+        if (too_far & ~is_new).any():
+            warn(
+                f"Some series have over {n_ahead:,} actuals beyond their last origin, and the rest "
+                "were dropped. Pass those again when their forecasts have been issued, and leave "
+                "out series that are no longer forecast."
+            )
+        return self.take(np.delete(np.arange(len(self)), ahead[too_far])) if too_far.any() else self
 
     @cached_property
     def _keys(self) -> tuple[Array, Array]:

@@ -42,7 +42,7 @@ def learn_backtest(grid: Grid, actual: Array, n_levels: int) -> Model:
     """Return the model. `actual` is (n, H), and NaN where there is none."""
     n_horizons, counts = actual.shape[1], run_lengths(grid.series)
     lasts = counts.cumsum() - 1
-    elapsed = np.r_[0, steps_between(grid.times[:-1], grid.origin[1:])].cumsum()
+    elapsed = np.r_[0, steps_between(grid.origin[:-1], grid.times[:-1], grid.origin[1:])].cumsum()
     clock = elapsed - elapsed[lasts].repeat(counts)
 
     history = History.of_new(len(counts), n_horizons)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformal._errors import preview
+from conformal._errors import preview, warn
 from conformal._forecasts.frames import Calendar, LongFrame
 from conformal._forecasts.options import ForecastOptions
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
@@ -37,10 +37,14 @@ class Grid(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """What the backtest fixed about all later frames, and the series seen so far."""
+    """What the backtest fixed about all later frames, and the series seen so far.
+
+    `lead` is the longest that it had from an origin to its first time.
+    """
 
     calendar: Calendar
     horizons: Array
+    lead: int
     numbering: Mapping[Any, int]
 
 
@@ -68,6 +72,8 @@ def place(frame: LongFrame, options: ForecastOptions, layout: Layout | None) -> 
     forecast, keys = frame.numbers(options.forecast), [options.series, options.origin, options.time]
     enforce([NOT_FINITE], forecast, frame.called(options.forecast))
     origin = None
+    if not layout and (options.origin != ForecastOptions().origin or frame.has("origin")):
+        frame.require(origin=options.origin)  # or its windows would be read as one
     if frame.has(options.origin):
         origin = frame.times(options.origin, calendar)[0]
         advice = "The origin is the last time that the model saw. Are the two columns swapped?"
@@ -92,7 +98,11 @@ def place(frame: LongFrame, options: ForecastOptions, layout: Layout | None) -> 
         _spread(times, cells, shape, NEVER),
         _spread(forecast, cells, shape, 0.0),
     )
-    return Placed(grid, Layout(calendar, horizons, numbering), cells)
+    leads = times[firsts] - grid.origin
+    if layout and options.horizon is None:
+        _warn_if_steps_are_skipped(leads[counts < len(horizons)], layout.lead)
+    lead = layout.lead if layout else NEVER if origin is None else int(leads.max())
+    return Placed(grid, Layout(calendar, horizons, lead, numbering), cells)
 
 
 def read_targets(frame: LongFrame, options: ForecastOptions) -> Array:
@@ -107,13 +117,14 @@ def read_targets(frame: LongFrame, options: ForecastOptions) -> Array:
     return values
 
 
-def steps_between(times: Array, later_origin: Array) -> Array:
-    """Count the horizons of each origin that have passed by a later one.
+def steps_between(origin: Array, times: Array, later_origin: Array) -> Array:
+    """Count the horizons of each origin that have passed by a later one, but at least one.
 
     All ages are counted in such steps, so that months of any length are alike.
     """
     has_passed = times <= later_origin[:, None]
-    return np.where(has_passed.any(axis=1), times.shape[1] - has_passed[:, ::-1].argmax(axis=1), 0)
+    passed = times.shape[1] - has_passed[:, ::-1].argmax(axis=1)
+    return np.where(has_passed.any(axis=1), passed, later_origin > origin)
 
 
 def places_in_runs(counts: Array) -> Array:
@@ -123,6 +134,15 @@ def places_in_runs(counts: Array) -> Array:
 
 def run_lengths(ascending: Array) -> Array:
     return np.diff(np.flatnonzero(np.diff(ascending, prepend=-1)), append=len(ascending))
+
+
+def _warn_if_steps_are_skipped(leads: Array, at_fit: int) -> None:
+    if (leads > 1.5 * at_fit).any():
+        warn(
+            "Some origins seem to lack their first steps, so their rows get the intervals of "
+            "earlier horizons. Predict on the whole frame before you filter it, or name a column "
+            "of steps ahead with horizon=."
+        )
 
 
 def _cells(

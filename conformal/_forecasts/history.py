@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformal._forecasts.grid import LONG_AGO, NEVER
+from conformal._forecasts.grid import LONG_AGO, NEVER, Grid, steps_between
 from conformal._forecasts.ledger import Outcomes
 from conformal._forecasts.scales import Sums, Typical, latest_recency, recency
 from conformal._typing import Array
@@ -25,6 +25,7 @@ class History(NamedTuple):
         n_issued: How many origins have been issued.
         last_origin: The latest origin.
         last_times: Its times.
+        last_steps: How many steps it lay after the one before it.
         known_until: The time of the latest actual that has been learned from.
     """
 
@@ -36,6 +37,7 @@ class History(NamedTuple):
     n_issued: Array
     last_origin: Array
     last_times: Array
+    last_steps: Array
     known_until: Array
 
     @classmethod
@@ -50,12 +52,23 @@ class History(NamedTuple):
             n_issued=np.zeros(n_series, np.int64),
             last_origin=np.full(n_series, LONG_AGO),
             last_times=np.full(wide, NEVER),
+            last_steps=np.ones(n_series, np.int64),
             known_until=np.full(n_series, LONG_AGO),
         )
 
     @property
     def sums(self) -> Sums:
         return Sums(self.weights, self.squares, self.sizes)
+
+    def steps_to(self, grid: Grid) -> Array:
+        series = grid.series
+        return steps_between(self.last_origin[series], self.last_times[series], grid.origin)
+
+    def with_known_origins(self, grid: Grid) -> Grid:
+        """Recognise the latest origin by its times, since a frame need not name it."""
+        is_same = (grid.times == self.last_times[grid.series]) & (grid.times != NEVER)
+        origin = np.where(is_same.any(axis=1), self.last_origin[grid.series], grid.origin)
+        return grid._replace(origin=origin)
 
     def grown(self, n_series: int) -> "History":
         if n_series == len(self.clock):

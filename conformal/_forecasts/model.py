@@ -6,7 +6,7 @@ import numpy as np
 
 from conformal._arrays import row_blocks
 from conformal._forecasts import pools
-from conformal._forecasts.grid import LONG_AGO, NEVER, Grid, steps_between
+from conformal._forecasts.grid import LONG_AGO, NEVER, Grid
 from conformal._forecasts.history import History
 from conformal._forecasts.ledger import Outcomes, Page
 from conformal._forecasts.options import ForecastOptions
@@ -45,7 +45,7 @@ class Model(NamedTuple):
         lower, upper = np.empty((2, *scales.shape, len(options.alphas)))
         for rows in row_blocks(len(scales), 64 * n_horizons):
             part = grid.take(rows)
-            steps = steps_between(self.history.last_times[part.series], part.origin)
+            steps = self.history.steps_to(part)
             sums = self.typical.moved_on(self.history.sums.take(part.series), steps)
             latest = self.history.latest[part.series] * latest_recency(steps, n_horizons)[:, None]
             unit = self.typical.own_scales(sums, part.forecast) * calming(sums, latest)
@@ -65,8 +65,7 @@ class Model(NamedTuple):
         """Move the clocks on to these origins. Return the page that records their intervals."""
         n_horizons, history = grid.times.shape[1], self.history
         is_later = grid.origin > history.last_origin[grid.series]
-        moves = steps_between(history.last_times[grid.series], grid.origin)
-        later, steps = grid.take(is_later), moves[is_later]
+        later, steps = grid.take(is_later), history.steps_to(grid)[is_later]
         history = history.copied(*History._fields[:-1])
         moved = self.typical.moved_on(history.sums.take(later.series), steps)
         for sums, part in zip(history.sums, moved, strict=True):
@@ -76,7 +75,8 @@ class Model(NamedTuple):
         history.n_issued[later.series] += 1
         history.last_origin[later.series] = later.origin
         history.last_times[later.series] = later.times
-        passed = float(steps.sum() / len(history.clock))
+        history.last_steps[later.series] = steps
+        passed = float(steps.sum() / np.count_nonzero(history.last_origin != LONG_AGO))
         model = self._replace(
             history=history,
             pools=self.pools * pool_recency(passed, n_horizons),
@@ -98,7 +98,7 @@ class Model(NamedTuple):
             clock=history.clock[grid.series],
             n_issued=history.n_issued[grid.series],
             pool_clock=np.full(len(grid.series), model.clock),
-            share=np.maximum(moves, 1) / n_horizons,
+            share=history.last_steps[grid.series] / n_horizons,
         )
 
     def after_learning(self, outcomes: Outcomes, alphas: tuple[float, ...]) -> "Model":

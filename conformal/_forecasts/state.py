@@ -24,14 +24,15 @@ from conformal._forecasts.totals import Totals
 from conformal._format.header import Record, Saved
 from conformal._typing import Array
 
-# Actuals that come before their forecasts are kept for this many horizons ahead.
-_HORIZONS_AHEAD = 16
+# Of actuals that come before their forecasts, a series keeps this many, besides the last update's.
+_MOST_AHEAD = 1000
 
 
 class _ForecastRecord(Record):
     library: str
     calendar: Calendar
     horizons: list[int]
+    lead: int
     series: list[Any]
     typical: tuple[float, float, float]
     clock: float
@@ -62,7 +63,7 @@ class ForecastState:
 
     @cached_property
     def waiting(self) -> Actuals:
-        return self._tidied(self.arrivals)
+        return Actuals.latest(self.arrivals)
 
     def with_series(self, numbering: Mapping[Any, int]) -> Self:
         if len(numbering) == len(self.layout.numbering):
@@ -74,7 +75,8 @@ class ForecastState:
         """Add actuals. Piles of like size are joined, so that a step costs about its own rows."""
         older = self.arrivals
         while older and len(older[-1]) <= 2 * len(actuals):
-            older, actuals = older[:-1], self._tidied([older[-1], actuals])
+            kept = older[-1].within(_MOST_AHEAD, self.model.history.last_origin)
+            older, actuals = older[:-1], Actuals.latest([kept, actuals])
         return replace(self, arrivals=(*older, actuals))
 
     def bands(self, grid: Grid, *, keep: bool) -> tuple[Self, Array, Array]:
@@ -86,6 +88,26 @@ class ForecastState:
         for rows in (turn == at for at in range(turn.max(initial=-1) + 1)):
             state, lower[rows], upper[rows] = state.bands(grid.take(rows), keep=True)
         return state, lower, upper
+
+    def has_only_strays(self, actuals: Actuals) -> bool:
+        """Whether no actual has yet met a forecast, although these come after some that wait."""
+        if not self.ledger or self.model.corrections.any():
+            return False
+        first = np.full(len(self.layout.numbering), NEVER)
+        for page in self.ledger:
+            if len(page.match(self.waiting)[0]) or not page.is_awaited[page.times != NEVER].all():
+                return False
+            np.minimum.at(first, page.series, page.times.min(axis=1))
+        return bool((actuals.times > first[actuals.series]).any())
+
+    def is_fed_in_vain(self, grid: Grid) -> bool:
+        """Whether actuals have come for the times before these origins, with nothing issued."""
+        history, waiting = self.model.history, self.waiting
+        if history.n_issued.any():
+            return False
+        known = history.known_until[grid.series]
+        has_news = waiting.n_up_to(grid.series, grid.origin) > waiting.n_up_to(grid.series, known)
+        return bool((has_news & (known != LONG_AGO)).any())
 
     def outcome(self) -> tuple[Totals, int]:
         """Return how all that was issued has fared, and how many intervals await their actual."""
@@ -100,6 +122,7 @@ class ForecastState:
             library=self.library,
             calendar=self.layout.calendar,
             horizons=self.layout.horizons.tolist(),
+            lead=self.layout.lead,
             series=list(self.layout.numbering),
             typical=model.typical,
             clock=model.clock,
@@ -140,16 +163,12 @@ class ForecastState:
         return cls(
             options,
             record.library,
-            Layout(record.calendar, np.array(record.horizons), numbering),
+            Layout(record.calendar, np.array(record.horizons), record.lead, numbering),
             model,
             Totals(*parts("totals", Totals._fields)),
             tuple(pages[0].take(slice(b - n, b)) for n, b in zip(record.pages, stops, strict=True)),
             (Actuals(*parts("waiting", Actuals.__match_args__)),),
         )
-
-    def _tidied(self, parts: Any) -> Actuals:
-        n_ahead = _HORIZONS_AHEAD * len(self.layout.horizons)
-        return Actuals.latest(parts).within(n_ahead, self.model.history.last_origin)
 
     def _one_turn(self, grid: Grid, keep: bool) -> tuple[Self, Array, Array]:
         """Answer for one origin of each of some series."""
@@ -158,8 +177,11 @@ class ForecastState:
         origins[grid.series] = grid.origin
         is_due = waiting.times <= origins[waiting.series]
         model, ledger = _learned(model, ledger, waiting.take(is_due), self.options)
-        # The other series lend what they know by then, but keep it for origins of their own.
-        is_lent = (origins[waiting.series] == LONG_AGO) & (waiting.times <= grid.origin.max())
+        # The other series lend their latest news, but keep it for origins of their own.
+        first = grid.take([grid.origin.argmin()])
+        now, span = first.origin[0], (first.times[first.times != NEVER] - first.origin).max()
+        is_news = (now - span < waiting.times) & (waiting.times <= now)
+        is_lent = is_news & (origins[waiting.series] == LONG_AGO)
         lent = _learned(model, ledger, waiting.take(is_lent), self.options)[0]
         bands = lent.bands(grid, self.options)
         if not keep:

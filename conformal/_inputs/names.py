@@ -50,6 +50,11 @@ def column_order(
     # Default names say where a column stands, so they are matched only with each other's moves.
     for wanted in (named,) if _are_numbered(names) else (named, aliases, at_fit):
         if wanted and (order := match_names(names, wanted)):
+            if order != sorted(order) and _are_numbered(names):
+                warn(
+                    f"{argument} has the default column names, which were matched with those that "
+                    f"fit saw: {preview(wanted)}. {BY_POSITION}"
+                )
             return None if order == sorted(order) else order
     if not are_default(names):
         _report_unmatched(argument, names, named, aliases, strict)

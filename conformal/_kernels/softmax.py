@@ -53,4 +53,7 @@ class Softmax(NamedTuple):
 def two_columns(column: Array, logits: bool) -> Array:
     """Return a binary model's one column as two."""
     xp = namespace(column)
-    return xp.stack([xp.zeros_like(column) if logits else 1 - column, column], axis=1)
+    # The zeros are made from the column, so that they are sharded as it is.
+    return xp.stack(
+        [xp.where(column == column, 0, column) if logits else 1 - column, column], axis=1
+    )

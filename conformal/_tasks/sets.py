@@ -156,7 +156,7 @@ class SetTask(Task[SetHooks]):
         if threshold.shape[1] == 1:
             mask = self.kernel.select_labels(y_pred, threshold, block.u)
         if mask is not None and block.masked is not None:
-            mask = backend.xp.where(block.masked, threshold == np.inf, mask)
+            mask = (mask & ~block.masked) | (block.masked & (threshold == np.inf))
         if mask is None:
             scores = known() if known else self.score_all(block)
             mask = scores <= threshold

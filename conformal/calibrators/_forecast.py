@@ -9,7 +9,7 @@ from conformal._errors import names_misspelt_keywords, warn
 from conformal._forecasts.actuals import Actuals
 from conformal._forecasts.backtest import learn_backtest
 from conformal._forecasts.frames import LongFrame
-from conformal._forecasts.grid import NEVER, place, read_targets
+from conformal._forecasts.grid import place, read_targets
 from conformal._forecasts.options import ForecastOptions, band_columns
 from conformal._forecasts.report import ForecastReport, report_on
 from conformal._forecasts.state import ForecastState
@@ -20,8 +20,6 @@ from conformal._typing import IntArray
 from conformal.calibrators._base import BaseCalibrator, require_fitted
 
 Frame = TypeVar("Frame")
-
-_ROWS_TO_COMPARE = 1000
 
 
 @final
@@ -178,8 +176,13 @@ class ForecastCalibrator(BaseCalibrator[ForecastOptions, ForecastState]):
                     [options.series, options.time],
                     "Keep one of each. To revise an actual, pass it in a later update.",
                 )
-            _warn_if_between_times(state, distinct)
-            return state.with_actuals(distinct)
+            state = state.with_actuals(distinct)
+            if state.has_only_strays(distinct):
+                warn(
+                    "No actual has had the time of a forecast that was issued. Stamp both alike: "
+                    "a month's start or its end, and one time zone."
+                )
+            return state
 
         self._core.update(advance)
         return self
@@ -197,7 +200,13 @@ class ForecastCalibrator(BaseCalibrator[ForecastOptions, ForecastState]):
     ) -> tuple[ForecastState, Any]:
         options, frame = self._options, LongFrame(forecasts, "forecasts")
         placed = place(frame, options, state.layout)
-        state, grid = state.with_series(placed.layout.numbering), placed.grid
+        state = state.with_series(placed.layout.numbering)
+        grid = state.model.history.with_known_origins(placed.grid)
+        if not keep and state.is_fed_in_vain(grid):
+            warn(
+                "The actuals that update was given teach nothing, since no forecast has been "
+                "issued. Call issue, and not predict, for intervals that adapt."
+            )
         if (is_past := grid.origin < state.model.history.known_until[grid.series]).any():
             frame.refuse(
                 "an origin that is earlier than actuals which the calibrator has learned from",
@@ -216,18 +225,3 @@ class ForecastCalibrator(BaseCalibrator[ForecastOptions, ForecastState]):
 
     def _restore(self, saved: Saved, task: Any) -> ForecastState:
         return ForecastState.restore(saved, self._options)
-
-
-def _warn_if_between_times(state: ForecastState, actuals: Actuals) -> None:
-    """Actuals stamped at a month's start never meet forecasts stamped at its end."""
-    some = actuals.take(slice(None, None, len(actuals) // _ROWS_TO_COMPARE + 1))
-    history = state.model.history
-    expected, times = history.last_times[some.series], some.times[:, None]
-    is_among = (some.times > history.last_origin[some.series]) & (
-        (times <= expected) & (expected != NEVER)
-    ).any(axis=1)
-    if is_among.any() and not (expected == times).any():
-        warn(
-            "The times of these actuals fall between those of the latest forecasts, and match "
-            "none. Stamp both alike: a month's start or its end, and one time zone."
-        )

@@ -17,7 +17,14 @@ _USUAL = ForecastOptions()
 _HORIZONS_OF_HISTORY = 4
 
 
-def fan(bands: Any, series: Any, *, history: Any = None, ax: Axes | None = None) -> Axes:
+def fan(
+    bands: Any,
+    series: Any,
+    *,
+    history: Any = None,
+    forecast: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw one series' forecasts, with a band for each level.
 
     Of origins whose times overlap, the latest is drawn. Columns that do not have their default
@@ -28,6 +35,7 @@ def fan(bands: Any, series: Any, *, history: Any = None, ax: Axes | None = None)
         series: The label of the series to draw.
         history: A long frame of actuals. The last few horizons before the forecasts are shown,
             and any during them.
+        forecast: The column of the forecasts. Without it, none of several models gets a line.
         ax: Where to draw; a new figure by default.
 
     Returns:
@@ -44,7 +52,7 @@ def fan(bands: Any, series: Any, *, history: Any = None, ax: Axes | None = None)
         shown = slice(max(start, 0), np.searchsorted(times, rows.times[-1], "right"))
         ax.plot(times[shown], known.actuals()[first][shown], color=INK, linewidth=1, label="actual")
     ends = {level: [rows.numbers(name) for name in band_columns(level)] for level in levels}
-    forecast = rows.forecast(*ends[levels[-1]])
+    points = rows.forecast(forecast)
     values = np.hstack([np.ravel(list(ends.values())), *_drawn(ax)])
     values = values[np.isfinite(values)]
     margin = 0.06 * np.ptp(values) or 1.0
@@ -58,9 +66,9 @@ def fan(bands: Any, series: Any, *, history: Any = None, ax: Axes | None = None)
                 ax.fill_between(times, *band, linewidth=0, label=label, **look)  # type: ignore[arg-type]
             else:
                 ax.vlines(times, *band, linewidth=6, label=label, **look)  # type: ignore[arg-type]
-        if forecast is not None:
+        if points is not None:
             marker = "." if len(at) == 1 else None
-            ax.plot(times, forecast[at], color=BLUE, marker=marker, label="forecast" * named)
+            ax.plot(times, points[at], color=BLUE, marker=marker, label="forecast" * named)
     ax.set_ylim(limits)
     ax.set_ylabel(str(series), parse_math=False)
     return finish(ax)
@@ -84,6 +92,8 @@ class _Rows:
         self._time = _USUAL.time if _USUAL.time in frame.columns else self._first(dates, "time")
         others = [name for name in dates if name != self._time]
         self._origin = _USUAL.origin if _USUAL.origin in frame.columns else next(iter(others), None)
+        if getattr(frame.schema[self._time], "time_zone", None):  # drawn as its clocks show it
+            frame = frame.with_columns(nw.col(self._time).dt.replace_time_zone(None))
         ticks, calendar = LongFrame(frame.to_native(), argument).times(self._time)
         self.frame, self.times = frame[np.argsort(ticks)], np.sort(ticks)
         if calendar != "integers":
@@ -108,14 +118,12 @@ class _Rows:
             return self.numbers(_USUAL.target)
         return self.numbers(self._first(names if len(names) == 1 else [], "target"))
 
-    def forecast(self, lower: Array, upper: Array) -> Array | None:
-        """Return the forecasts. Of several models' columns, it is the one that the band follows."""
+    def forecast(self, name: str | None) -> Array | None:
+        LongFrame(self.frame.to_native(), self.argument).require(forecast=name)
         names = [name for name in self._value_columns() if name != _USUAL.target]
-        if _USUAL.forecast in names:
-            return self.numbers(_USUAL.forecast)
-        centre = np.ma.masked_invalid([lower, upper]).mean(axis=0)
-        columns = map(self.numbers, names)
-        return min(columns, key=lambda values: np.abs(values - centre).sum(), default=None)
+        if name or _USUAL.forecast in names:
+            return self.numbers(name or _USUAL.forecast)
+        return self.numbers(names[0]) if len(names) == 1 else None
 
     def _value_columns(self) -> list[str]:
         bands = (band_columns(level) for level in levels_among(self.frame.columns))

@@ -24,7 +24,12 @@ from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator, CrossCalibrator
 from conformal.scores import Score
 from conformal.scores._registry import is_built_in, resolve_score
-from conformal.sklearn._columns import column_names, in_order_of
+from conformal.sklearn._columns import (
+    column_names,
+    in_order_of,
+    warn_if_order_is_in_doubt,
+    warn_unless_as_trained,
+)
 from conformal.sklearn._estimators import calls_out, is_frozen, is_unchanged, own_copy, take_witness
 from conformal.sklearn._routing import check_nothing_to_route, route
 from conformal.sklearn._splits import Split, make_splits, take, take_params, warn_of_groups_left_out
@@ -124,6 +129,8 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         given = self._estimators()
         estimators = {name: own_copy(given[name], prefit=True) for name in given}
         model = self._prefit_model(estimators)
+        for estimator in estimators.values():
+            warn_unless_as_trained(X, estimator)
         calibrator = self._calibrator(Calibrator, **self._prepare([model], y))
         with advice_if_unfitted(estimators):
             outputs = self._outputs(model, X)
@@ -210,7 +217,9 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 f"X has shape {np.shape(X)}, but a precomputed kernel needs a column for each of "
                 f"the {self.n_features_in_} rows of fit."
             )
-        X = in_order_of(X, self._models[0].get("features"), self.estimators_[0])
+        at_fit, estimator = self._models[0].get("features"), self.estimators_[0]
+        warn_if_order_is_in_doubt(X, at_fit, estimator)
+        X = in_order_of(X, at_fit, estimator)
         return [function(model, take(X, None, model.get("columns"))) for model in self._models]
 
     def _estimators(self) -> Estimators:

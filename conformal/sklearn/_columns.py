@@ -13,9 +13,14 @@ from sklearn.utils import _safe_indexing
 from conformal._errors import warn
 from conformal._inputs.frames import aligned_rows, names_of
 from conformal._inputs.names import Names, are_default, column_order, match_names
+from conformal.sklearn._estimators import is_from
 
-# Where scikit-learn, LightGBM's booster, CatBoost and XGBoost's booster keep their features.
-_NAME_ATTRIBUTES = "feature_names_in_", "feature_name", "feature_names_", "feature_names"
+# Where the boosters keep their features, if not as scikit-learn does.
+_OWN_ATTRIBUTES = {
+    "lightgbm": "feature_name",
+    "catboost": "feature_names_",
+    "xgboost": "feature_names",
+}
 
 
 def column_names(X: Any) -> Names | None:
@@ -24,10 +29,22 @@ def column_names(X: Any) -> Names | None:
 
 def call(estimator: Any, method: str, X: Any) -> Any:
     """Run a fitted estimator's method, with the columns as it was trained on them."""
+    return getattr(estimator, method)(_taken(X, _training_order(column_names(X), estimator)))
+
+
+def warn_unless_as_trained(X: Any, estimator: Any) -> None:
+    """For a model that the user has fitted. No model keeps names that are not strings."""
+    if all(isinstance(name, str) for name in column_names(X) or ()):
+        in_order_of(X, _trained_on(estimator), estimator)
+
+
+def warn_if_order_is_in_doubt(X: Any, at_fit: Names | None, estimator: Any) -> None:
     names = column_names(X)
-    if names and all(isinstance(name, str) for name in names):  # no model keeps others as they are
-        X = in_order_of(X, _trained_on(estimator), estimator)
-    return getattr(estimator, method)(X)
+    if (not names or are_default(names)) and _training_order(at_fit, estimator):
+        warn(
+            "X has no column names, so it was read in the order that the model was trained on. "
+            "That is not the order of the frame that fit was given. Pass a frame."
+        )
 
 
 def in_order_of(X: Any, wanted: Names | None, estimator: Any) -> Any:
@@ -43,6 +60,16 @@ def in_order_of(X: Any, wanted: Names | None, estimator: Any) -> Any:
         except ValueError as error:
             order = None
             warn(str(error))
+    return _taken(X, order)
+
+
+def _training_order(names: Names | None, estimator: Any) -> list[int] | None:
+    wanted = names and _trained_on(estimator)
+    order = match_names(names, wanted) if names and wanted else None
+    return order if order and order != sorted(order) else None
+
+
+def _taken(X: Any, order: list[int] | None) -> Any:
     if not order or order == sorted(order):
         return X
     if isinstance(X, list):
@@ -52,12 +79,13 @@ def in_order_of(X: Any, wanted: Names | None, estimator: Any) -> Any:
 
 def _trained_on(estimator: Any) -> Names | None:
     reader = _first_reader(estimator)
-    for attribute in _NAME_ATTRIBUTES:
+    own = (attribute for library, attribute in _OWN_ATTRIBUTES.items() if is_from(reader, library))
+    for attribute in "feature_names_in_", *own:
         if (found := getattr(reader, attribute, None)) is not None:
             names = tuple(map(str, found() if callable(found) else found))
             # What LightGBM and CatBoost call the columns of a plain array says nothing.
-            are_made_up = are_default(tuple(map(str.lower, names))) or "".join(names).isdecimal()
-            return None if are_made_up else names
+            numbers = tuple(name.removeprefix("Column_") for name in names)
+            return None if numbers == tuple(map(str, range(len(names)))) else names
     return None
 
 

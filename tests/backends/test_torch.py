@@ -148,9 +148,12 @@ def test_the_real_compiler_with_groups_ids_and_a_bad_row(rng):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-def test_a_class_axis_is_exported_with_all_its_sizes_dynamic(rng):
+@pytest.mark.parametrize("by_class", [False, True])
+def test_a_class_axis_is_exported_with_all_its_sizes_dynamic(rng, by_class):
     logits, y = np.float32(rng.normal(size=(30, 4, 5, 6))), rng.integers(4, size=(30, 5, 6))
-    calibrator = Calibrator("aps", logits=True, class_axis=1).fit(logits, y)
+    calibrator = Calibrator(
+        "aps", 0.6, logits=True, class_axis=1, class_conditional=by_class, allow_empty=not by_class
+    ).fit(logits, y)
     sizes = {at: torch.export.Dim(f"axis{at}") for at in (0, 2, 3)}
     program = torch.onnx.export(
         calibrator.to_torch().eval(), (torch.tensor(logits),), dynamic_shapes=[sizes], verbose=False

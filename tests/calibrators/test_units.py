@@ -167,14 +167,14 @@ def test_batches_of_other_lengths_with_groups_and_patients(rng, tmp_path):
 
 
 def test_images_need_no_more_memory_than_a_batch_and_the_scores(rng):
-    logits = rng.normal(size=(4, 21, 192, 192)).astype(np.float32)
-    y = np.where(rng.random((4, 192, 192)) < 0.1, 255, logits.argmax(axis=1)).astype(np.uint8)
+    logits = rng.normal(size=(2, 21, 512, 512)).astype(np.float32)
+    y = np.where(rng.random((2, 512, 512)) < 0.1, 255, logits.argmax(axis=1)).astype(np.uint8)
     calibrator = Calibrator("lac", logits=True, class_axis=1, ignore_label=255)
     Calibrator("lac", logits=True, class_axis=1).partial_fit(
         logits[:1, :, :2, :2], y[:1, :2, :2] % 2
     )
     tracemalloc.start()
-    for _ in range(12):
+    for _ in range(8):
         calibrator.partial_fit(logits, y)
     assert 0 < calibrator.threshold_ < 1
     peak = tracemalloc.get_traced_memory()[1]

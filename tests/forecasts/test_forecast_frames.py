@@ -158,6 +158,30 @@ def test_actuals_that_can_meet_no_forecast_get_a_warning(series):
         calibrator.update(months(series.actuals(20), TIMES["periods"].to_timestamp()))
 
 
+def test_slips_that_would_lose_coverage_are_named(fitted, series):
+    future = series.forecasts(3 * H + 2)
+    with pytest.warns(ConformalWarning, match="lack their first steps"):
+        fitted.predict(future[future.ds > future.cutoff + 3])
+    with pytest.warns(ConformalWarning, match="Call issue, and not predict"):
+        fitted.update(series.actuals(3 * H + 1)).predict(future)
+    with pytest.raises(ValueError, match="no column 'cutof'"):
+        ForecastCalibrator(origin="cutof").fit(series.backtest())
+
+
+def test_an_origin_is_the_same_with_or_without_its_column(series):
+    days = TIMES["working days"]
+    backtest, future = (
+        frame.assign(ds=days[frame.ds], cutoff=days[frame.cutoff])
+        for frame in (series.backtest(), series.forecasts(3 * H))
+    )
+    once, twice = (ForecastCalibrator().fit(backtest) for _ in range(2))
+    twice.issue(future)
+    once.issue(future), twice.issue(future.drop(columns="cutoff"))
+    assert twice.report().outstanding == len(future)
+    later = future.assign(ds=future.ds + pd.Timedelta(days=14), cutoff=days[4 * H])
+    pd.testing.assert_frame_equal(*(c.update(future).issue(later) for c in (once, twice)))
+
+
 def test_a_label_stays_text_in_a_report(series):
     series.labels = "<script>" + series.labels
     page = story(series)[1]._repr_html_()

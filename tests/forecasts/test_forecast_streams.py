@@ -133,3 +133,38 @@ def test_the_state_does_not_grow_with_the_stream(fitted, series):
     size = len(pickle.dumps(fitted))
     series.stream(fitted, range(50, 190))
     assert len(pickle.dumps(fitted)) < 1.01 * size
+
+
+def test_all_the_actuals_may_come_first(series):
+    def first_step(*origins):
+        return series.forecasts(*origins).query("ds == cutoff + 1")
+
+    calibrator, rows = ForecastCalibrator().fit(first_step(*range(9))), first_step(*range(9, 70))
+    bands = calibrator.update(rows).issue(rows)
+    assert calibrator.report().by_level.coverage[0] == covered(bands).mean()
+    endless = pd.DataFrame({"unique_id": "s0", "ds": np.arange(2000), "y": 1.0})
+    with pytest.warns(conformal.ConformalWarning, match="the rest were dropped"):
+        calibrator.update(endless).update(endless)
+
+
+def test_forecasts_that_start_several_steps_ahead(rng):
+    series = Series(rng, 200, noise=rng.normal(size=(200, 90)) * np.repeat([0.2, 2], 100)[:, None])
+
+    def far(*origins):
+        return series.forecasts(*origins).query("ds == cutoff + 6")
+
+    calibrator, issued, sizes = ForecastCalibrator().fit(far(*range(20))), [], []
+    for origin in range(25, 80):
+        issued.append(calibrator.update(series.actuals(origin)).issue(far(origin)))
+        sizes.append(len(pickle.dumps(calibrator)))
+    by_noise = np.reshape(covered(pd.concat(issued)), (-1, 2, 100)).mean(axis=(0, 2))
+    np.testing.assert_allclose(by_noise, 0.9, atol=0.02)
+    assert sizes[-1] < 1.01 * sizes[20]
+
+
+def test_series_that_have_ended_are_forgotten(fitted, series):
+    series.stream(fitted, range(START, 30))
+    ended = series.actuals(*range(30, 36)).query("unique_id > 's4'")
+    with_zeros = copy.copy(fitted).update(ended.assign(y=0))
+    live = series.forecasts(50).query("unique_id <= 's4'")
+    pd.testing.assert_frame_equal(with_zeros.issue(live), fitted.issue(live))

@@ -14,7 +14,7 @@ from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy import sparse
 from sklearn import model_selection as ms
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.datasets import make_blobs
@@ -526,3 +526,24 @@ def test_each_prefit_model_has_an_order_of_its_own(rng):
     wrapper = ConformalRegressor(high, nonconformity="cqr", cv="prefit", **helpers).fit(moved, y)
     pair = low.predict(moved), high.predict(X)
     assert_same(wrapper.predict_interval(X), Calibrator("cqr").fit(pair, y).predict(pair))
+
+
+class Keep(TransformerMixin, BaseEstimator):
+    def __init__(self, feature_names):
+        self.feature_names = feature_names
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X
+
+
+def test_only_real_training_names_count(rng):
+    X = pd.DataFrame(rng.normal(size=(300, 2)), columns=["2019", "2020"])
+    y, moved = 10 * X["2019"] + rng.normal(size=300), X.iloc[:, ::-1]
+    assert ConformalRegressor(make_pipeline(Keep(list(moved)), Ridge())).fit(X, y).score(X, y) > 0.9
+    wrapper = ConformalRegressor(LGBMRegressor(verbose=-1).fit(X, y).booster_, cv="prefit")
+    assert wrapper.fit(moved, y).score(moved, y) > 0.9
+    with pytest.warns(ConformalWarning, match="not the order of the frame"):
+        wrapper.predict_interval(moved.to_numpy())
