@@ -9,7 +9,7 @@ import pydantic
 MODULES = [
     *("", ".calibrators", ".calibrators.bounds", ".calibrators.snapshot", ".dask", ".lvq"),
     *(".metrics", ".planning", ".plots", ".report", ".scores", ".sklearn", ".storage"),
-    *(".training", ".tuning"),
+    *(".torch", ".training", ".tuning"),
 ]
 
 

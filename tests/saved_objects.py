@@ -13,6 +13,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 
@@ -48,6 +49,12 @@ BOXES = np.c_[U[:, :2], 5 + U[:, 2:4]]
 GROUPS, WEIGHTS = np.where(U[:, 4] < 0.4, "night", "day"), 0.5 + U[:, 5]
 IDS, FOLDS = [f"row {i}" for i in range(240)], np.arange(240) % 3
 TRUTH = U[:, 5:8] < PROBS
+TOKENS, TAGS = PROBS.reshape(60, 4, 3), np.where(U[:, 4] < 0.2, -100, LABELS).reshape(60, 4)
+OBJECTS = [{"boxes": [box], "labels": ["cat"]} for box in BOXES]
+DETECTIONS = [
+    {"boxes": [box + u[4:] - 0.5], "labels": ["cat"], "scores": u[:1]}
+    for box, u in zip(BOXES, U, strict=True)
+]
 
 
 def in_batches():
@@ -87,6 +94,13 @@ def forecasts_in_flight():
 def forecasts_on(stored):
     bands = stored.update(long_frame(21)).issue(long_frame(22))
     return [bands[["lo-80", "hi-50"]], stored.report().by_horizon, stored.report().outstanding]
+
+
+def by_sentence():
+    calibrator = Calibrator(
+        "aps", 0.3, classes=dict(enumerate(PETS)), class_axis=-1, ignore_label=-100
+    )
+    return calibrator.fit(TOKENS, TAGS)
 
 
 def prototypes():
@@ -182,6 +196,15 @@ CALIBRATORS = {
         lambda: Calibrator("ordinal", 0.3, class_alpha={1: 0.1}).fit(PROBS, LABELS),
         with_more_rows(PROBS, LABELS),
     ),
+    "by_sentence": (by_sentence, with_more_rows(TOKENS, TAGS)),
+    "whole_units": (
+        lambda: Calibrator("difference", 0.3, per_unit="all").fit(POINTS, Y, units=IDS[:80] * 3),
+        lambda stored: [stored.predict(POINTS[NEW]), stored.n_],
+    ),
+    "detector": (
+        lambda: conformal.DetectionCalibrator(0.3).fit(DETECTIONS, OBJECTS),
+        lambda stored: [image["outer"] for image in stored.predict(DETECTIONS[NEW])],
+    ),
     "along_features": (
         lambda: conformal.ConditionalCalibrator("difference").fit(POINTS, Y, features=U[:, 2:4]),
         predicts(POINTS, features=U[:, 2:4]),
@@ -220,6 +243,10 @@ OTHERS = {
     "snapshot": (
         lambda: Calibrator("raps").fit(PROBS, LABELS, groups=FOLDS).to_jax(),
         predicts(PROBS, groups=FOLDS),
+    ),
+    "module": (
+        lambda: Calibrator("raps").fit(PROBS, LABELS, groups=FOLDS).to_torch(),
+        lambda stored: stored(torch.tensor(PROBS[NEW]), FOLDS[NEW]),
     ),
     "classifier": (
         lambda: ConformalClassifier(GaussianNB(), nonconformity=scores.raps_score, cv=3).fit(

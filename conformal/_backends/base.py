@@ -28,6 +28,11 @@ class Backend(ABC):
         """Its widest float type. None where it rounds exactly as NumPy does."""
         return self.dtype_name(self.asarray(0, float))
 
+    @property
+    def rounds_like(self) -> str | None:
+        """The coarsest float type that its arithmetic may pass through."""
+        return self.precision
+
     def is_traced(self, values: Array) -> bool:
         """Whether the values are unknown, because a compiler is recording the operations."""
         return False

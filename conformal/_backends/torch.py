@@ -58,6 +58,11 @@ class Torch(Backend):
     def precision(self) -> str:
         return str(self.float_type).removeprefix("torch.")
 
+    @property
+    def rounds_like(self) -> str:
+        # The ONNX exporter rounds constants, such as a score's options, to float32.
+        return "float32" if _is_exporting() else self.precision
+
     def is_traced(self, values: Any) -> bool:
         return values.is_meta or is_fake(values) or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
 
@@ -182,8 +187,9 @@ def _sets_by_search(formula: Callable[..., Any], p: Any, threshold: Any, u: Any)
 def _bits_by_arithmetic(values: Any) -> Array:
     """ONNX cannot view a float as an integer. At a power of two, either exponent gives the bits."""
     values = values.double()
-    size = values.abs().clamp(max=2.0**127 * 2)
+    size = values.abs()
     exponent = size.log2().floor().clamp(min=-126.0)
     bits = (exponent + 126) * 2**23 + (size * torch.exp2(23 - exponent)).round()
+    bits = torch.where(size == torch.inf, 255.0 * 2**23, bits)
     is_negative = (values < 0) | (1 / values < 0)
     return bits.long() + is_negative.long() * 2**31

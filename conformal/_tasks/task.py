@@ -129,7 +129,7 @@ class Task(ABC, Generic[S]):
             schema.precisions,
             batch.precision,
             schema.target_precision,
-            (schema.jitter, schema.backend_precision, batch.origin.precision),
+            (schema.jitter, schema.backend_precision, batch.origin.rounds_like),
         )
         return batch._replace(rounding=rounding, round_to=round_to) if rounding else batch
 

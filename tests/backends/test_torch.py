@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import conformal.torch
-from conformal import Calibrator, ConformalWarning, Rejector, RiskCalibrator, evaluate
+from conformal import Calibrator, ConformalWarning, Rejector, RiskCalibrator, evaluate, get_score
 from conformal._backends import torch as backend
 from conformal._kernels import noise
 from conformal.training import size_loss, soft_quantile
@@ -160,9 +160,19 @@ def test_a_class_axis_is_exported_with_all_its_sizes_dynamic(rng, by_class):
     )
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
     new = np.float32(rng.normal(size=(2, 4, 7, 3)))
+    new[:, 1, :4] = -np.inf
     np.testing.assert_array_equal(
         session.run(None, {"y_pred": new})[0], calibrator.predict(new).mask
     )
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_ties_survive_onnx_in_float64(rng):
+    probs, y = problem("raps", rng, 300, tied=True)
+    calibrator = Calibrator(get_score("raps", lambd=0.3, k_reg=0, rand=False)).fit(probs, y)
+    program = torch.onnx.export(calibrator.to_torch().eval(), (torch.tensor(probs),), verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    assert_as_in_numpy(session.run(None, {"y_pred": probs}), calibrator.predict(probs))
 
 
 def test_exported_noise_has_numpy_s_bits(rng, monkeypatch):

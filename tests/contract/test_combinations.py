@@ -5,6 +5,7 @@ import math
 import dask.array as da
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import conformal
@@ -32,6 +33,8 @@ class Case:
         self.new_rows = self.per_row(self.new, rng)
         if {"groups", "fallback"} <= self.features:
             self.old_rows["groups"][:3], self.new_rows["groups"][:20] = 2, np.arange(20) % 2 + 2
+        if "units" in self.features:  # one large unit of low scores, and small ones
+            self.old_rows["units"] = np.where(self.scores < 0.4, -1, np.arange(N) // 3)
         if first == "ConditionalCalibrator":  # one column of zeros and ones is two groups
             self.old_rows["features"] = self.probs.max(axis=1) > 0.6
             self.new_rows["features"] = self.new.max(axis=1) > 0.6
@@ -71,6 +74,8 @@ class Case:
         fitted = self.fit(self.calibrator().fit, early if in_halves else slice(None))
         if self.second == "p_values":
             return fitted.p_values(self.new, **self.new_rows)
+        if self.second == "to_torch":
+            return fitted.to_torch()(torch.tensor(self.new), **self.new_rows)
         finish = {
             "partial_fit": lambda: self.fit(fitted.partial_fit, late),
             "merge": lambda: fitted.merge(self.fit(self.calibrator().fit, late)),
@@ -97,18 +102,19 @@ class Case:
             pools = np.arange(K)
         groups, weights = (self.old_rows.get(name, np.ones(N)) for name in ("groups", "weights"))
         groups = self.old_rows.get("features", groups)
-        answers = np.empty((N_NEW, K))
+        units, answers = self.old_rows.get("units", np.arange(N)) + 1, np.empty((N_NEW, K))
         for row, label in np.ndindex(N_NEW, K):
             group, own = (self.new_rows.get(n, np.ones(N_NEW))[row] for n in ("groups", "weights"))
             group = self.new_rows["features"][row] if "features" in self.new_rows else group
             peers = usable & (groups == group) & (pools[self.y] == pools[label])
             alpha = 0.3 if "class_alpha" in self.features and label == 2 else ALPHA
             needed = math.log(DELTA, 1 - alpha) if "delta" in self.features else 1 / alpha - 1
-            if "fallback" in self.features and peers.sum() < needed:
+            if "fallback" in self.features and len(set(units[peers].tolist())) < needed:
                 peers = np.ones(N, bool)
             score, n = 1 - self.new[row, label], peers.sum()
             as_strange = peers & (self.scores >= score)
-            p = (own + weights[as_strange].sum()) / (own + weights[peers].sum())
+            shares = weights / np.bincount(units[peers], minlength=N + 1)[units].clip(1)
+            p = (own + shares[as_strange].sum()) / (own + shares[peers].sum())
             if self.second == "p_values":
                 answers[row, label] = p
             elif "delta" in self.features:
@@ -116,7 +122,7 @@ class Case:
                 below = n - as_strange.sum()
                 answers[row, label] = stats.binom.sf(below - 1, n, 1 - alpha) > DELTA
             else:
-                answers[row, label] = p > alpha
+                answers[row, label] = round(p, 12) > alpha
         return answers
 
     def cross_conformal(self):
