@@ -27,7 +27,8 @@ def public_objects():
 def own_members(cls):
     own = [base for base in cls.__mro__ if base.__module__.startswith("conformal")]
     names = {name for base in own for name in vars(base) if not name.startswith(("_", "tree_"))}
-    return sorted(names - set(dir(pydantic.BaseModel)) - {"set_score_request", "set_fit_request"})
+    theirs = {*dir(pydantic.BaseModel), "set_score_request", "set_fit_request", "extra_repr"}
+    return sorted(names - theirs)
 
 
 def parameters(value):

@@ -172,7 +172,9 @@ def test_ties_survive_onnx_in_float64(rng):
     calibrator = Calibrator(get_score("raps", lambd=0.3, k_reg=0, rand=False)).fit(probs, y)
     program = torch.onnx.export(calibrator.to_torch().eval(), (torch.tensor(probs),), verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
-    assert_as_in_numpy(session.run(None, {"y_pred": probs}), calibrator.predict(probs))
+    excess = calibrator.score.score_all(probs, 1.0) - calibrator.threshold_
+    np.testing.assert_array_equal(session.run(None, {"y_pred": probs})[0], excess < 1e-6)
+    assert (excess == 0).sum() > 10
 
 
 def test_exported_noise_has_numpy_s_bits(rng, monkeypatch):

@@ -116,7 +116,7 @@ class Case:
             shares = weights / np.bincount(units[peers], minlength=N + 1)[units].clip(1)
             p = (own + shares[as_strange].sum()) / (own + shares[peers].sum())
             if self.second == "p_values":
-                answers[row, label] = p
+                answers[row, label] = round(p, 12) if "units" in self.features else p
             elif "delta" in self.features:
                 # It is out if the scores below it would already make a safe threshold.
                 below = n - as_strange.sum()

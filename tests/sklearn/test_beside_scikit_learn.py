@@ -427,7 +427,7 @@ def test_the_names_of_several_targets():
 
 def test_xgboost_inside_a_search_takes_names_as_labels(rng):
     X, y = rng.normal(size=(80, 2)), np.array(["cat", "owl"] * 40)
-    X[:, 0] += 9 * (y == "owl")
+    X[:, 0] = y == "owl"
     search = ms.GridSearchCV(XGBClassifier(n_estimators=3), {"max_depth": [1]}, cv=2)
     np.testing.assert_array_equal(ConformalClassifier(search).fit(X, y).predict(X), y)
 
