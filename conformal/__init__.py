@@ -8,6 +8,7 @@ from conformal._inputs.candidates import pad_candidates
 from conformal._quantile import conformal_quantile
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
+from conformal._results.probabilities import Probabilities
 from conformal._results.sets import PredictionSets
 from conformal.calibrators import (
     Calibrator,
@@ -15,10 +16,14 @@ from conformal.calibrators import (
     CQRCalibrator,
     CrossCalibrator,
     DetectionCalibrator,
+    DriftMonitor,
     ForecastCalibrator,
     OnlineCalibrator,
+    OutlierDetector,
     Rejector,
     RiskCalibrator,
+    Selector,
+    VennAbers,
 )
 from conformal.calibrators._distributions import Distributions
 from conformal.calibrators.bounds import control_risk
@@ -46,15 +51,20 @@ __all__ = [
     "CrossCalibrator",
     "DetectionCalibrator",
     "Distributions",
+    "DriftMonitor",
     "ForecastCalibrator",
     "ForecastReport",
     "Intervals",
     "NotFittedError",
     "OnlineCalibrator",
+    "OutlierDetector",
     "PredictionSets",
+    "Probabilities",
     "RegressionScore",
     "Rejector",
     "RiskCalibrator",
+    "Selector",
+    "VennAbers",
     "compare",
     "conformal_quantile",
     "control_risk",

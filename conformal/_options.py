@@ -45,6 +45,15 @@ class Options(BaseModel):
         return f"{name}={error['input']!r} is not valid. {error['msg']}."
 
 
+def only_one(options: Options, names: tuple[str, ...]) -> str:
+    """Name the one of some alternatives that was given."""
+    given = [name for name in names if getattr(options, name) is not None]
+    if len(given) != 1:
+        found = " and ".join(given) or "none"
+        raise ValueError(f"Pass exactly one of {', '.join(names)}; got {found}.")
+    return given[0]
+
+
 def changed_options(options: Options) -> dict[str, Any]:
     """Return the options that differ from their defaults."""
     fields = type(options).model_fields
@@ -85,8 +94,8 @@ def read_level(value: Any, name: str = "alpha") -> float:
 def warn_if_confidence_level(level: float, name: str = "alpha") -> None:
     if level >= 0.8:
         meaning, aim = "share of rows that may be missed", "coverage"
-        if name == "delta":
-            meaning, aim = "chance of falling short", "confidence"
+        if "alpha" not in name:
+            meaning, aim = "chance of a wrong answer", "confidence"
         warn(
             f"{name}={level:g} is the {meaning}, not the confidence level. "
             f"For {100 * level:.4g}% {aim}, pass {name}={1 - level:.3g}."

@@ -104,3 +104,14 @@ def risk_p_value(losses, alpha):
     n, risk = len(losses), min(np.mean(losses), alpha)
     hoeffding = math.exp(-n * stats.entropy([risk, 1 - risk], [alpha, 1 - alpha]))
     return min(hoeffding, math.e * stats.binom.cdf(math.ceil(sum(losses)), n, alpha))
+
+
+def certified_bound(confidence, wrong, max_error, delta):
+    """Walk each chain of binomial tests down the ranks, for confidences without ties."""
+    order, n, most = np.argsort(-confidence), len(confidence), 0
+    for place, share in (0, 0.2), (0.2, 0.3), (0.5, 0.3), (0.8, 0.1), (1, 0.1):
+        fewest = math.ceil(math.log(delta * share, 1 - max_error))
+        k = int(fewest + place * (n - fewest))
+        while k <= n and stats.binom.cdf(wrong[order[:k]].sum(), k, max_error) <= delta * share:
+            most, k = max(most, k), k + 1
+    return [math.inf, *confidence[order][1:], -math.inf][most]

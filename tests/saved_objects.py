@@ -228,6 +228,27 @@ CALIBRATORS = {
         with_more_rows(PROBS, TRUTH),
     ),
     "max_error": (lambda: Rejector("lac", max_error=0.3).fit(PROBS, LABELS), rejects),
+    "outliers": (
+        lambda: conformal.OutlierDetector(outliers="low", delta=0.2).fit(Y, groups=GROUPS),
+        lambda stored: stored.p_values(POINTS[NEW], groups=GROUPS[NEW]),
+    ),
+    "by_precision": (
+        lambda: conformal.Selector(precision=0.6).fit(np.float32(PROBS[:, 0]), LABELS == 0),
+        lambda stored: [stored.predict(PROBS[NEW, 0]), stored.threshold_],
+    ),
+    "by_fdr": (
+        lambda: conformal.Selector(fdr=0.3).fit(PROBS[:, 0], LABELS == 0),
+        predicts(PROBS[:, 0]),
+    ),
+    "venn_abers": (lambda: conformal.VennAbers().fit(FRAME, PETS[LABELS]), predicts(FRAME)),
+    "drift": (
+        lambda: conformal.DriftMonitor("difference").fit(POINTS, Y).update(POINTS[NEW], Y[NEW]),
+        lambda stored: [stored.update(POINTS[NEW], Y[NEW] + 1).log_evidence_, stored.alarm_at_],
+    ),
+    "drift_without_a_score": (
+        lambda: conformal.DriftMonitor(seed=1).fit(Y).update(Y[NEW] + 9),
+        lambda stored: [stored.update(Y[NEW]).log_evidence_, stored.alarm_at_],
+    ),
     "given_threshold": (lambda: Rejector("margin", threshold=0.5), rejects),
     "from_sets": (lambda: Calibrator("margin", 0.4).fit(PROBS, LABELS).to_rejector(), rejects),
 }
@@ -289,6 +310,10 @@ OTHERS = {
     "distributions": (
         lambda: Calibrator("difference").fit(POINTS, Y).predict_distribution(POINTS[NEW]),
         lambda stored: [stored.quantile([0.1, 0.5]), stored.cdf(Y[8:16]), stored.interval(0.2)],
+    ),
+    "probabilities": (
+        lambda: conformal.VennAbers().fit(FRAME, PETS[LABELS]).predict(FRAME[NEW]),
+        lambda stored: [stored.to_frame(), stored.classes],
     ),
     "box_result": (
         lambda: conformal.Boxes(BOXES[NEW] + [-1, -1, 1, 1], BOXES[NEW], alpha=0.1),

@@ -4,7 +4,16 @@ import polars as pl
 import pytest
 from matplotlib.figure import Figure
 
-from conformal import Boxes, Calibrator, ForecastCalibrator, Intervals, PredictionSets, plots
+from conformal import (
+    Boxes,
+    Calibrator,
+    DriftMonitor,
+    ForecastCalibrator,
+    Intervals,
+    PredictionSets,
+    VennAbers,
+    plots,
+)
 from long_frames import H, Series
 from problems import problem
 
@@ -112,3 +121,20 @@ def test_a_fan_of_one_side_and_of_what_is_not_there(ax, rng):
     np.testing.assert_array_equal(line.get_ydata(), models.ets[:H])
     with pytest.raises(ValueError, match="Pass what predict or issue returns"):
         plots.fan(series.backtest(), "s0")
+
+
+def test_reliability(ax):
+    x, y = np.repeat([0, 1], 100), np.r_[np.arange(100) < 20, np.arange(100) < 90]
+    result = VennAbers().fit(x, y).predict(x)
+    assert plots.reliability(result, ~y, ax=ax) is ax
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), [[0.2, 0.8], [0.9, 0.1]], atol=0.01)
+    both = VennAbers(classes=["no", "yes"]).fit(np.c_[-x, x], np.where(y, "yes", "no"))
+    plots.reliability(both.predict(np.c_[-x, x]), np.where(y, "yes", "no"), ax=ax)
+    np.testing.assert_allclose(ax.lines[3].get_xydata(), [[0.8, 0.8], [0.9, 0.9]], atol=0.01)
+
+
+def test_drift(ax, rng):
+    monitor = DriftMonitor().fit(rng.normal(size=200)).update(rng.normal(2, size=200))
+    assert plots.drift(monitor, ax=ax) is ax
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), monitor.log_evidence_)
+    assert legend(ax) == ["evidence", "alarm level", f"alarm at row {monitor.alarm_at_}"]

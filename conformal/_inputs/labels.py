@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from numbers import Number
 from typing import Any, NoReturn
 
 import numpy as np
@@ -192,6 +193,12 @@ def read_classes(value: ArrayLike) -> Labels:
             f"classes must name each of two or more columns once, but is {preview(classes.items)}."
         )
     return classes
+
+
+def are_numbered(given: ArrayLike | None, classes: Labels | None) -> bool:
+    """Whether the classes came as a mapping from columns, whose numbers then stand for them too."""
+    labels = classes.items if classes else ()
+    return isinstance(given, Mapping) and not any(isinstance(label, Number) for label in labels)
 
 
 def read_true_labels(

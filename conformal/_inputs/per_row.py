@@ -9,12 +9,12 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from conformal._arrays import as_columns, namespace, to_numpy
+from conformal._arrays import any_known, as_columns, namespace, to_numpy
 from conformal._backends import is_traced
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_column, as_numbers
 from conformal._inputs.frames import Columns, columns_of, is_categorical, names_of
-from conformal._inputs.labels import Coded, read_labels
+from conformal._inputs.labels import Coded, Labels, read_labels, refuse_unknown
 from conformal._inputs.names import Names, column_order
 from conformal._kernels.noise import hash_ids
 from conformal._typing import Array, ArrayLike
@@ -26,6 +26,19 @@ _NEGATIVE = InputRule(
 
 def read_groups(groups: ArrayLike, n_rows: int) -> Coded:
     return Coded.of(read_labels(groups, "groups", n_rows))
+
+
+def known_groups(own: Coded, known: Labels, *, takes_unseen: bool = False) -> Coded:
+    """Return groups as positions among the known ones, or just after them."""
+    groups = own.among(known)
+    if takes_unseen:
+        codes = namespace(groups.codes).where(groups.codes < 0, len(known), groups.codes)
+        return Coded(known, codes)
+    if any_known(unknown := groups.codes < 0):
+        advice = "Calibrate on rows of that group too, or pool rare groups under one label."
+        labels = own.distinct.array[own.codes]
+        refuse_unknown("groups", labels, unknown, known, "groups that fit saw", advice)
+    return groups
 
 
 def read_units(units: ArrayLike, n_rows: int) -> Coded:

@@ -169,7 +169,8 @@ def fill(blank: R, basis: Basis, **arrays: Array) -> R:
 def measure(result: Any, kind: type[Result] = Result, caller: str = "A metric") -> Measures[Any]:
     """Return the measures of a result that has rows, all of them valid."""
     if not isinstance(result, kind):
-        kinds = [each.__name__ for each in kind.__subclasses__()] if kind is Result else []
+        covering = (each for each in kind.__subclasses__() if hasattr(each, "contains"))
+        kinds = [each.__name__ for each in covering] if kind is Result else []
         raise TypeError(
             f"{caller} needs the {' or '.join(kinds) or kind.__name__} that predict returns, not "
             f"{type(result).__name__}. From arrays, build one as in PredictionSets(mask) or "

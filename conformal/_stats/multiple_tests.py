@@ -1,8 +1,13 @@
 """Decisions on many hypotheses at once."""
 
+import math
+
 import numpy as np
 
+from conformal._errors import warn
 from conformal._typing import Array
+
+_RARE = 0.05
 
 
 def holm(p_values: Array, level: float) -> Array:
@@ -12,3 +17,24 @@ def holm(p_values: Array, level: float) -> Array:
     rejected = np.empty(len(order), bool)
     rejected[order] = np.logical_and.accumulate(passed)
     return rejected
+
+
+def discoveries(p_values: Array, fdr: float, n_calibration: int) -> Array:
+    """Flag conformal p-values by Benjamini-Hochberg, and warn if their floor kept it from any."""
+    from scipy.stats import false_discovery_control
+
+    if not (n_rows := len(p_values)):
+        return np.zeros(0, bool)
+    found = false_discovery_control(p_values) <= fdr * (1 + 1e-12)
+    floor = 1 / (n_calibration + 1)
+    # How likely it is that so many new rows are stranger than all the others by chance.
+    left = n_rows - np.arange(np.count_nonzero(p_values <= floor))
+    by_chance = np.prod(left / (left + n_calibration))
+    if not found.any() and (floor / fdr > _RARE or by_chance < _RARE):
+        needed = math.ceil(round(n_rows * floor / fdr, 9))
+        warn(
+            f"{n_calibration} calibration rows are too few for fdr={fdr:g} to find anything here. "
+            f"No p-value can be below 1/{n_calibration + 1}, so it takes {needed} clear cases "
+            f"among {n_rows} rows. Add calibration rows, or raise fdr."
+        )
+    return np.asarray(found)

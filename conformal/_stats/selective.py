@@ -1,7 +1,7 @@
 """Chooses the confidence below which to reject: by cost, by error rate or by reject rate."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,11 @@ from conformal._errors import warn
 from conformal._stats.ranks import Target
 from conformal._stats.search import column_thresholds
 from conformal._typing import Array
+
+# Where each chain of tests starts, from the fewest rows that could pass to all of them, and its
+# share of delta. The late ones are for weak scores and large ties.
+_CHAINS = {0.0: 0.2, 0.2: 0.3, 0.5: 0.3, 0.8: 0.1, 1.0: 0.1}
+_SLACK = 1 + 1e-12
 
 
 class Cut(NamedTuple):
@@ -34,8 +39,10 @@ class Tally:
         self.confidence = confidence[order]
         self._errors_from = np.append(np.cumsum(wrong[order][::-1])[::-1], 0)
 
-    def accepted(self, thresholds: Array) -> tuple[Array, Array]:
-        first = np.searchsorted(self.confidence, thresholds)
+    def accepted(
+        self, thresholds: Array, side: Literal["left", "right"] = "left"
+    ) -> tuple[Array, Array]:
+        first = np.searchsorted(self.confidence, thresholds, side)
         return len(self.confidence) - first, self._errors_from[first]
 
     def cheapest(self, thresholds: Array, cost_reject: float, cost_error: float) -> float:
@@ -60,36 +67,38 @@ def cut_by_reject_rate(confidence: Array, max_reject: float) -> Cut:
     return Cut(0.0 - float(column_thresholds(-confidence, target.rank(n))[0]))
 
 
-def cut_by_error_rate(tally: Tally, max_error: float, delta: float) -> Cut:
-    """Return the most accepting cut that an exact binomial test certifies.
+def cut_by_error_rate(tally: Tally, max_error: float, delta: float, asked: str) -> Cut:
+    """Return the most accepting cut that chains of exact binomial tests certify.
 
-    A candidate accepts what lies strictly above the confidence of a fixed rank. Given that
-    confidence, those rows are a random sample of what it will accept, so their errors are
-    binomial. The ranks depend on n alone and share delta equally, so nothing need be monotone.
+    A chain starts at a rank that depends on n alone, and lowers the cut until a test fails. The
+    page on rejection shows why it errs with at most its share of delta, monotone errors or not.
+    `asked` is the user's own option, for the warning.
     """
     from scipy.special import bdtr
 
-    n = len(tally.confidence)
-
-    def rows_needed(n_tests: int) -> int:
-        return Target(max_error, delta / n_tests).rows_needed
-
-    n_tests = min(max(5, math.isqrt(n) // 2), 100)
-    while n_tests > 1 and n < rows_needed(n_tests) + n_tests:
-        n_tests -= 1
-    n_rejected = np.linspace(0, max(0, n - rows_needed(n_tests)), n_tests).astype(int)
-    cuts = [Cut(above=bound) for bound in np.append(-np.inf, tally.confidence)[n_rejected].tolist()]
-    accepted, errors = tally.accepted([cut.threshold for cut in cuts])
-    certified = bdtr(errors, accepted, max_error) <= delta / n_tests
-    if certified.any():
-        return cuts[int(certified.argmax())]
-    if n < rows_needed(1):
-        reason = f"even without an error that needs {rows_needed(1)} rows, and there are {n}"
-    else:
-        best = np.argmin(np.where(accepted, errors / np.maximum(accepted, 1), np.inf))
-        reason = f"the best one tried has {errors[best]} errors in {accepted[best]} accepted rows"
+    n, bounds = len(tally.confidence), np.append(np.unique(tally.confidence)[-2::-1], -np.inf)
+    accepted, errors = tally.accepted(bounds, "right")
+    p_values, best = bdtr(errors, accepted, max_error), -1
+    has_rows_to_spare = n >= Target(max_error, delta * min(_CHAINS.values())).rows_needed
+    for place, share in _CHAINS.items() if has_rows_to_spare else [(1, 1)]:
+        fewest = Target(max_error, delta * share).rows_needed
+        start = max(int(np.count_nonzero(accepted <= fewest + place * (n - fewest))) - 1, 0)
+        if n_passed := np.argmin(np.append(p_values[start:] <= delta * share * _SLACK, False)):
+            best = max(best, int(start + n_passed - 1))
+    if best >= 0:
+        return Cut(above=float(bounds[best]))
     warn(
-        f"No threshold can be certified for max_error={max_error:g} at delta={delta:g}: {reason}. "
-        "Every row will be rejected. Add calibration rows, or raise max_error or delta."
+        f"No threshold can be certified for {asked} at delta={delta:g}: "
+        f"{_why_uncertified(tally, max_error, delta)}. No row will be accepted. Add calibration "
+        "rows, allow more errors, or raise delta."
     )
     return Cut(math.inf)
+
+
+def _why_uncertified(tally: Tally, max_error: float, delta: float) -> str:
+    n, needed = len(tally.confidence), Target(max_error, delta).rows_needed
+    if n < needed:
+        return f"even without an error that needs {needed} rows, and there are {n}"
+    accepted, errors = tally.accepted(tally.confidence[: n - needed + 1])
+    best = np.argmin(errors / accepted)
+    return f"the best one has {errors[best]} errors in {accepted[best]} accepted rows"

@@ -1,8 +1,6 @@
 """Chooses and builds the task for a score. The one place that tells the two kinds apart."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Number
 from typing import Any, cast
 
 from conformal._arrays import squeeze_column
@@ -11,7 +9,7 @@ from conformal._errors import warn
 from conformal._inputs.batch import Batch
 from conformal._inputs.containers import Numbers, as_array, as_numbers, in_place, origin_of
 from conformal._inputs.frames import names_of
-from conformal._inputs.labels import Labels, read_classes
+from conformal._inputs.labels import Labels, are_numbered, read_classes
 from conformal._inputs.layout import Layout
 from conformal._inputs.per_row import names_by_argument, without_none
 from conformal._inputs.schema import Schema, classification_schema, regression_schema
@@ -35,8 +33,8 @@ class ScoreSpec:
     @classmethod
     def of(cls, score: ScoreHooks, classes: ArrayLike | None = None, **options: Any) -> "ScoreSpec":
         labels = None if classes is None else read_classes(classes)
-        if labels and isinstance(classes, Mapping):
-            options["numbered"] = not any(isinstance(label, Number) for label in labels.items)
+        if are_numbered(classes, labels):
+            options["numbered"] = True
         spec = cls(score, SharedOptions(**options), labels)
         _refuse_idle_options(spec)
         return spec

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from conformal._arrays import any_known, namespace
 from conformal._backends import backend_of
 from conformal._inputs.batch import Batch, Block
-from conformal._inputs.labels import Coded, Labels, refuse_unknown
+from conformal._inputs.labels import Labels
+from conformal._inputs.per_row import known_groups
 from conformal._results.basis import Basis
 from conformal._typing import Array
 
@@ -63,13 +63,5 @@ def among_groups(batch: Batch, known: Labels, *, takes_unseen: bool) -> Batch:
     """Return the batch with its groups as positions among the known ones, or just after them."""
     own = batch.per_row.groups
     assert own is not None
-    groups = own.among(known)
-    if takes_unseen:
-        groups = Coded(
-            known, namespace(groups.codes).where(groups.codes < 0, len(known), groups.codes)
-        )
-    elif any_known(unknown := groups.codes < 0):
-        advice = "Calibrate on rows of that group too, or pool rare groups under one label."
-        labels = own.distinct.array[own.codes]
-        refuse_unknown("groups", labels, unknown, known, "groups that fit saw", advice)
+    groups = known_groups(own, known, takes_unseen=takes_unseen)
     return batch._replace(per_row=batch.per_row._replace(groups=groups))

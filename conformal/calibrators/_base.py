@@ -105,7 +105,7 @@ class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
         self, options: OwnOptions, spec: Any = None, state: OwnState | None = None
     ) -> None:
         self._core = Core(options, spec, state)
-        for name in "alpha", "class_alpha", "delta":
+        for name in "alpha", "class_alpha", "delta", "fdr", "false_alarm":
             levels = getattr(options, name, None) or 0
             levels = list(levels.values()) if isinstance(levels, dict) else levels
             warn_if_confidence_level(np.max(levels), name)

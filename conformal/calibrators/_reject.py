@@ -11,7 +11,7 @@ from conformal._backends import under_any_settings
 from conformal._errors import names_misspelt_keywords
 from conformal._format.header import Record, Saved
 from conformal._inputs.batch import Batch, Block, Output
-from conformal._options import Level, Options
+from conformal._options import Level, Options, only_one
 from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
 from conformal._stats import selective
@@ -39,12 +39,9 @@ class Rejection(Options):
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        given = [way for way in _WAYS if getattr(self, way) is not None]
-        if len(given) != 1:
-            found = " and ".join(given) or "none"
-            raise ValueError(f"Pass exactly one of {', '.join(_WAYS)}; got {found}.")
+        given = only_one(self, _WAYS)
         for option, way in {"cost_error": "cost_reject", "delta": "max_error"}.items():
-            if given != [way] and getattr(self, option) != Rejection.model_fields[option].default:
+            if given != way and getattr(self, option) != Rejection.model_fields[option].default:
                 raise ValueError(f"{option} applies to {way} only. Leave it out.")
         return self
 
@@ -171,7 +168,8 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
         elif options.cost_reject is not None:
             cut = selective.cut_by_cost(tally, options.cost_reject, options.cost_error)
         elif options.max_error is not None:
-            cut = selective.cut_by_error_rate(tally, options.max_error, options.delta)
+            asked = f"max_error={options.max_error:g}"
+            cut = selective.cut_by_error_rate(tally, options.max_error, options.delta, asked)
         else:
             assert options.max_reject is not None
             cut = selective.cut_by_reject_rate(confidence, options.max_reject)

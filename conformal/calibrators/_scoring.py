@@ -39,17 +39,21 @@ OwnState = TypeVar("OwnState", bound=ScoredState)
 
 
 class ScoreCalibrator(BaseCalibrator[OwnOptions, OwnState]):
-    """A calibrator that reaches its score only through a task, and so works with any."""
+    """A calibrator that reaches its score only through a task, and so works with any.
+
+    One whose score is optional has no spec without it.
+    """
 
     @property
     def score(self) -> Score:
         """The score object."""
-        return cast(Score, self._spec.score)
+        return cast(Score, self._core.spec and self._spec.score)
 
     @property
     def classes_(self) -> LabelArray | Any:
         """The label of each column; None in regression."""
-        classes = require_fitted(self._fitted().task, self).schema.classes
+        state = self._fitted()
+        classes = self._core.spec and require_fitted(state.task, self).schema.classes
         return None if classes is None else classes.array
 
     @property
@@ -57,14 +61,17 @@ class ScoreCalibrator(BaseCalibrator[OwnOptions, OwnState]):
         return cast(ScoreSpec, self._core.spec)
 
     def _arguments(self) -> dict[str, Any]:
-        spec = self._spec
+        if not (spec := self._core.spec):
+            return super()._arguments()
         shared, own = changed_options(spec.options), super()._arguments()
         if spec.classes is not None:
             labels = spec.classes.items
             own["classes"] = dict(enumerate(labels)) if shared.pop("numbered", 0) else list(labels)
         return {"score": self.score} | own | shared
 
-    def _dump_scoring(self, state: OwnState | None, for_file: bool) -> ScoringRecord:
+    def _dump_scoring(self, state: OwnState | None, for_file: bool) -> ScoringRecord | None:
+        if self._core.spec is None:
+            return None
         return ScoringRecord(
             score=to_record(self.score) if for_file else None,
             options=dict(self._spec.options),
@@ -73,7 +80,8 @@ class ScoreCalibrator(BaseCalibrator[OwnOptions, OwnState]):
         )
 
     def _restore_scoring(self, record: ScoringRecord | None, score: Any) -> tuple[Any, Any]:
-        assert record is not None
+        if record is None:
+            return None, None
         classes = from_items(record.classes)
         spec = ScoreSpec.of(score, classes and classes.array, **record.options)
         return spec, record.data and spec.bind(record.data.restore())

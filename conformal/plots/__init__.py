@@ -10,6 +10,7 @@ with needs_extra("plots"):
         coverage_curve,
         rolling_coverage,
     )
+    from conformal.plots._decisions import drift, reliability
     from conformal.plots._distributions import distribution, uniformity
     from conformal.plots._forecasts import fan
     from conformal.plots._results import boxes, intervals, set_sizes
@@ -20,8 +21,10 @@ __all__ = [
     "coverage_by",
     "coverage_curve",
     "distribution",
+    "drift",
     "fan",
     "intervals",
+    "reliability",
     "rolling_coverage",
     "set_sizes",
     "uniformity",

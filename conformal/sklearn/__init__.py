@@ -9,7 +9,8 @@ with needs_extra("sklearn"):
 from conformal.sklearn._classifier import ConformalClassifier
 from conformal.sklearn._learned import LearnedCalibrator
 from conformal.sklearn._regressor import ConformalRegressor
+from conformal.sklearn._shift import shift_weights
 
-__all__ = ["ConformalClassifier", "ConformalRegressor", "LearnedCalibrator"]
+__all__ = ["ConformalClassifier", "ConformalRegressor", "LearnedCalibrator", "shift_weights"]
 
 publish(globals())

@@ -8,10 +8,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from conformal._arrays import to_numpy
 from conformal._format.header import VERSION, require_known_version
-from conformal._inputs.checks import NOT_FINITE, enforce
-from conformal._inputs.containers import as_column, as_numbers
+from conformal._inputs.finite import Finite
 from conformal._results.intervals import Intervals
 from conformal._tasks.spec import ScoreSpec
 from conformal._typing import Array, ArrayLike
@@ -81,7 +79,7 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         calibrator = Calibrator("cqr", self.alpha, **options)
         if self.estimator is not None:
             aim_at_quantile(clone(self.estimator), 0.5, "or leave estimator out")
-        point, y = _read_column(y_pred, "y_pred"), _read_column(y_true, "y_true")
+        point, y = Finite.column(y_pred, "y_pred").values, Finite.column(y_true, "y_true").values
         # Faults are found on all the rows, where their numbers are those that the user knows.
         limits = {name: options[name] for name in options.keys() & {"bounds", "integer"}}
         plain = ScoreSpec.of(get_score("absolute_difference"), **limits)
@@ -123,7 +121,7 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
             An interval for each row; for several levels, a dict from each to its intervals.
         """
         check_is_fitted(self)
-        model, point = self._model, _read_column(y_pred, "y_pred")
+        model, point = self._model, Finite.column(y_pred, "y_pred").values
         ends = _ends(model, point, _inputs(model, point, Table(features, len(point))))
         intervals: Intervals = self.calibrator_.predict(ends, alpha=alpha, groups=groups)
         return intervals
@@ -142,12 +140,6 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         state = dict(state)
         require_known_version(state.pop("_format_version"), "This pickle")
         super().__setstate__(state)
-
-
-def _read_column(value: ArrayLike, name: str) -> Array:
-    values = as_column(to_numpy(as_numbers(value, name).values), name).astype(float)
-    enforce([NOT_FINITE], values, name)
-    return values
 
 
 def _inputs(model: dict[str, Any], point: Array, table: Table) -> Array:

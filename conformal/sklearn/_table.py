@@ -25,21 +25,23 @@ _FURTHEST = 1e6  # in standard deviations; trees work in float32
 class Table:
     """Columns as floats with NaN for gaps, or else as objects with None."""
 
-    def __init__(self, features: ArrayLike, n_rows: int) -> None:
+    def __init__(
+        self, features: ArrayLike, n_rows: int | None = None, name: str = "features"
+    ) -> None:
         self.names: Names | None = names_of(features)
         if is_series(features):
             columns = [features]
         elif frame := columns_of(features):
             columns = frame.columns
         else:
-            columns = list(_matrix(features).T)
+            columns = list(_matrix(features, name).T)
         self.columns = [_read(column) for column in columns]
         for at, column in enumerate(self.columns):
-            if column.shape != (n_rows,):
+            if n_rows is not None and column.shape != (n_rows,):
                 raise ValueError(f"features has {len(column)} rows, but y_pred has {n_rows}.")
             if column.dtype != object and np.isinf(column).any():
                 raise ValueError(
-                    f"features has infinite values in column {self._name(at)!r}, in "
+                    f"{name} has infinite values in column {self._name(at)!r}, in "
                     f"{describe_rows(np.isinf(column))}. Use NaN for a missing value."
                 )
 
@@ -92,7 +94,7 @@ class Table:
         return self.names[at] if self.names else at
 
 
-def _matrix(features: Any) -> Array:
+def _matrix(features: Any, name: str) -> Array:
     if issparse(features):
         features = features.toarray()
     elif np.ma.isMaskedArray(features):
@@ -100,7 +102,7 @@ def _matrix(features: Any) -> Array:
     values = np.asarray(features, object if isinstance(features, list | tuple) else None)
     if values.ndim not in (1, 2):
         raise ValueError(
-            f"features is a {type(features).__name__} of shape {values.shape}. Pass a data frame "
+            f"{name} is a {type(features).__name__} of shape {values.shape}. Pass a data frame "
             "or an array, with a row for each prediction."
         )
     return as_columns(values)

@@ -116,7 +116,7 @@ class Case:
             shares = weights / np.bincount(units[peers], minlength=N + 1)[units].clip(1)
             p = (own + shares[as_strange].sum()) / (own + shares[peers].sum())
             if self.second == "p_values":
-                answers[row, label] = round(p, 12) if "units" in self.features else p
+                answers[row, label] = p
             elif "delta" in self.features:
                 # It is out if the scores below it would already make a safe threshold.
                 below = n - as_strange.sum()
@@ -140,15 +140,10 @@ class Case:
         return 1 - self.new <= least
 
     def rejected(self):
-        level = (DELTA if "delta" in self.features else 0.1) / 19  # isqrt(N) // 2 tests
         confidence, wrong = self.probs.max(axis=1), self.probs.argmax(axis=1) != self.y
-        fewest = math.ceil(math.log(level) / math.log(0.75))
-        for n_rejected in np.linspace(0, N - fewest, 19).astype(int):
-            bound = [-math.inf, *sorted(confidence)][n_rejected]
-            errors = wrong[confidence > bound]
-            if stats.binomtest(errors.sum(), len(errors), 0.25, "less").pvalue <= level:
-                return (self.new == self.new.max(axis=1, keepdims=True)) & (self.new > bound)
-        raise AssertionError("The problem is too hard to certify anything.")
+        delta = DELTA if "delta" in self.features else 0.1
+        bound = oracle.certified_bound(confidence, wrong, 0.25, delta)
+        return (self.new == self.new.max(axis=1, keepdims=True)) & (self.new > bound)
 
 
 @pytest.mark.parametrize(("first", "second", "answer"), CELLS)
@@ -161,4 +156,6 @@ def test_the_table(first, second, answer, rng, tmp_path):
     assert answer == "yes"
     expected = case.expected()
     assert 0.05 < expected.mean() < 0.95
-    np.testing.assert_allclose(np.asarray(case.found(tmp_path / "saved"), float), expected, 1e-12)
+    found = np.asarray(case.found(tmp_path / "saved"), float)
+    last_digit = 1e-12 * (first == "units")  # their p-values are rounded to 12 places
+    np.testing.assert_allclose(found, expected, 1e-12, last_digit)

@@ -1,0 +1,171 @@
+"""Calibrates probabilities by two isotonic fits."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, final
+
+import numpy as np
+
+from conformal._arrays import as_columns, squeeze_column, to_numpy
+from conformal._backends import under_any_settings
+from conformal._errors import names_misspelt_keywords
+from conformal._format.header import Saved, SchemaRecord, from_items, plain, to_items
+from conformal._inputs.containers import Numbers, as_numbers
+from conformal._inputs.finite import Finite, rounded
+from conformal._inputs.labels import are_numbered, read_classes
+from conformal._inputs.layout import Layout
+from conformal._inputs.schema import Schema, classification_schema
+from conformal._kernels.rounding import coarsest
+from conformal._options import Options
+from conformal._results.base import assemble
+from conformal._results.basis import Basis
+from conformal._results.probabilities import Probabilities
+from conformal._stats.isotonic import Steps, fit_with_a_positive
+from conformal._tasks.spec import converted_once
+from conformal._typing import Array, ArrayLike, LabelArray
+from conformal.calibrators._base import BaseCalibrator
+
+
+class Classes(Options):
+    """`numbered` is as in the shared options."""
+
+    classes: list[Any] | None = None
+    numbered: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class VennAbersState:
+    """The calibration rows as (n, columns), and the column of each true class."""
+
+    schema: Schema
+    values: Array
+    labels: Array
+    _steps: dict[str, list[tuple[Steps, Steps]]] = field(default_factory=dict)
+
+    def steps_in(self, precision: str) -> list[tuple[Steps, Steps]]:
+        """For each column, the fits with a negative, seen in a mirror, and with a positive."""
+        if precision not in self._steps:
+            columns = enumerate(rounded(self.values, precision).T, not self.schema.row_shape)
+            self._steps[precision] = [
+                (
+                    fit_with_a_positive(-values, self.labels != label),
+                    fit_with_a_positive(values, self.labels == label),
+                )
+                for label, values in columns
+            ]
+        return self._steps[precision]
+
+    def dump(self) -> Saved:
+        arrays = {"values": self.values, "labels": self.labels}
+        return Saved(plain(SchemaRecord.of(self.schema)), arrays)
+
+
+@final
+class VennAbers(BaseCalibrator[Classes, VennAbersState]):
+    """Turns a classifier's outputs into calibrated probabilities (Vovk, Petej and Fedorova, 2015).
+
+    Each new row gets two isotonic fits, one for each label that it might have. The one for its true
+    label is calibrated, on any exchangeable data. K classes are each fitted against the rest.
+
+    Args:
+        classes: The label of each column, as for `Calibrator`.
+
+    Attributes:
+        classes_: The label of each column.
+        n_: The number of calibration rows.
+
+    >>> VennAbers().fit([0.1, 0.4, 0.6, 0.9], [0, 0, 1, 1]).predict([0.7])
+    Probabilities(1 rows, n_calibration=4)
+      0: P(1) = 0.667 [0.5, 1]
+    """
+
+    _options_type = Classes
+
+    @names_misspelt_keywords
+    def __init__(self, *, classes: ArrayLike | None = None) -> None:
+        labels = None if classes is None else read_classes(classes)
+        self._configure(Classes(classes=to_items(labels), numbered=are_numbered(classes, labels)))
+
+    @property
+    def classes_(self) -> LabelArray:
+        """The label of each column."""
+        classes = self._fitted().schema.classes
+        assert classes is not None
+        labels: LabelArray = classes.array
+        return labels
+
+    @property
+    def n_(self) -> int:
+        """The number of calibration rows."""
+        return len(self._fitted().labels)
+
+    def fit(self, y_pred: ArrayLike, y_true: ArrayLike) -> Self:
+        """Calibrate on held-out rows, forgetting any earlier ones.
+
+        Args:
+            y_pred: (n, K) numbers that rise with each class's chance, or (n,) for the second of
+                two. Only their order within a column matters.
+            y_true: The true labels.
+
+        Returns:
+            This calibrator.
+        """
+        options, y_true = self._options, converted_once(y_true)
+        numbers = as_numbers(y_pred, "y_pred")
+        schema = classification_schema(numbers, y_true, from_items(options.classes), None)
+        read = _in_order(numbers, schema).require_rows()
+        assert schema.classes is not None
+        labels = Layout(numbered=options.numbered).columns(
+            y_true, schema.classes, read.values.shape
+        )
+        schema = replace(schema, precisions=frozenset([read.precision]))
+        state = VennAbersState(schema, read.values, np.array(to_numpy(labels)))
+        state.steps_in(read.precision)
+        self._core.replace(state)
+        return self
+
+    @under_any_settings
+    def predict(self, y_pred: ArrayLike) -> Probabilities:
+        """Calibrate the outputs for new rows.
+
+        Args:
+            y_pred: The same columns as at `fit`.
+
+        Returns:
+            The `lower`, `upper` and `probability` of each row, in the shape of `y_pred`.
+        """
+        state = self._fitted()
+        read = _in_order(as_numbers(y_pred, "y_pred"), state.schema)
+        values, precision = read.beside(coarsest(*state.schema.precisions))
+        lower, upper = np.empty((2, *values.shape))
+        for column, (mirrored, steps) in enumerate(state.steps_in(precision)):
+            lower[:, column] = 1 - mirrored.at(-values[:, column])
+            upper[:, column] = steps.at(values[:, column])
+        probability = upper / (1 - lower + upper)
+        if state.schema.row_shape:
+            probability /= probability.sum(axis=1, keepdims=True)
+        found = {"lower": lower, "upper": upper, "probability": probability}
+        arrays = {name: read.origin.asarray(squeeze_column(array)) for name, array in found.items()}
+        basis = Basis(
+            n_calibration=len(state.labels),
+            classes=state.schema.classes,
+            layout=Layout(numbered=self._options.numbered),
+        )
+        return assemble(Probabilities, basis, **arrays)
+
+    def _arguments(self) -> dict[str, Any]:
+        classes, numbered = self._options.classes, self._options.numbered
+        return {"classes": dict(enumerate(classes)) if numbered else classes} if classes else {}
+
+    def _restore(self, saved: Saved, task: Any) -> VennAbersState:
+        schema, n = SchemaRecord(**saved.record).restore(), len(saved.arrays["labels"])
+        values = saved.floats("values", (n, *(schema.row_shape or [1])))
+        labels = saved.positions("labels", (n,), len(schema.classes or ()))
+        return VennAbersState(schema, values, labels)
+
+
+def _in_order(numbers: Numbers, schema: Schema) -> Finite:
+    """Return the columns of `fit`. Unlike probabilities, any two do not follow from one."""
+    read = Finite.read(numbers, "y_pred")
+    values = replace(schema, classes=None).conform(read.values)
+    order = schema.order_of(numbers, None)
+    return read._replace(values=as_columns(values)[:, order or slice(None)])
