@@ -37,8 +37,9 @@ plugins:
 nav:
   - Tutorial: [index.md, tutorial.md, guarantees.md]
   - Guides:
-      - Basics: [choosing.md, inputs.md, evaluation.md]
-      - Methods: [learned.md, ranges.md, distributions.md, conditional.md, features.md, forecasts.md, online.md, cross.md, risk.md, rejection.md, units.md, detection.md]
+      - Basics: [choosing.md, inputs.md, evaluation.md, production.md]
+      - Methods: [learned.md, ranges.md, distributions.md, conditional.md, features.md, forecasts.md, online.md, cross.md, risk.md, units.md, detection.md]
+      - Decisions: [rejection.md, selection.md, outliers.md, probabilities.md, drift.md]
       - With other tools: [sklearn.md, torch.md, jax.md, dask.md, migrating.md]
       - Extending: [writing-scores.md]
   - Reference: [api.md, glossary.md, performance.md, format.md, architecture.md]
