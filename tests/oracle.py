@@ -109,7 +109,7 @@ def risk_p_value(losses, alpha):
 def certified_bound(confidence, wrong, max_error, delta):
     """Walk each chain of binomial tests down the ranks, for confidences without ties."""
     order, n, most = np.argsort(-confidence), len(confidence), 0
-    for place, share in (0, 0.2), (0.2, 0.3), (0.5, 0.3), (0.8, 0.1), (1, 0.1):
+    for place, share in (0, 0.25), (0.2, 0.4), (0.55, 0.3), (1, 0.05):
         fewest = math.ceil(math.log(delta * share, 1 - max_error))
         k = int(fewest + place * (n - fewest))
         while k <= n and stats.binom.cdf(wrong[order[:k]].sum(), k, max_error) <= delta * share:

@@ -11,8 +11,8 @@ from conformal._stats.search import column_thresholds
 from conformal._typing import Array
 
 # Where each chain of tests starts, from the fewest rows that could pass to all of them, and its
-# share of delta. The late ones are for weak scores and large ties.
-_CHAINS = {0.0: 0.2, 0.2: 0.3, 0.5: 0.3, 0.8: 0.1, 1.0: 0.1}
+# share of delta. The last is for weak scores and large ties.
+_CHAINS = {0.0: 0.25, 0.2: 0.4, 0.55: 0.3, 1.0: 0.05}
 _SLACK = 1 + 1e-12
 
 
