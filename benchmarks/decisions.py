@@ -144,7 +144,7 @@ def shift(folder):
     X, y = table[:, 1:], table[:, 0]
     train, rest = np.split(rng.permutation(len(y)), [10_000])
     y_pred = HistGradientBoostingRegressor(random_state=0).fit(X[train], y[train]).predict(X)
-    tilt = np.exp(-4 * pd.Series(X[:, 3]).rank(pct=True).to_numpy())
+    tilt = np.exp(4 * pd.Series(X[:, 3]).rank(pct=True).to_numpy())
     for seed in range(20):
         old, pool = np.split(rng.permutation(rest), [2000])
         new, figures = rng.choice(pool, 2000, p=tilt[pool] / tilt[pool].sum()), []

@@ -5,6 +5,7 @@ from conformal._exports import publish
 from conformal._forecasts.report import ForecastReport
 from conformal._format import release_0_1
 from conformal._inputs.candidates import pad_candidates
+from conformal._kernels.compiled import kernel_in_use
 from conformal._quantile import conformal_quantile
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
@@ -39,7 +40,7 @@ from conformal.scores import (
 from conformal.storage import load
 from conformal.tuning import compare, tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Boxes",
@@ -71,6 +72,7 @@ __all__ = [
     "difficulty_groups",
     "evaluate",
     "get_score",
+    "kernel_in_use",
     "list_scores",
     "load",
     "pad_candidates",

@@ -60,6 +60,8 @@ def names_misspelt_keywords(function: Callable[P, T]) -> Callable[P, T]:
             hint = suggest(name, known) or f" It takes {', '.join(known)}."
             if name in ("groups", "weights", "ids", "units"):
                 hint = f" {name} go with the rows, to the fit and predict of a Calibrator."
+            elif name == "fdr":
+                hint = " fdr goes to a Selector, or to the predict of an OutlierDetector."
             elif "score" in known:
                 hint += " A score's own options go in score=get_score(name, option=value)."
             owner = function.__qualname__.removesuffix(".__init__")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conformal._errors import names_misspelt_keywords, needs_extra, warn
-from conformal._inputs.labels import Coded, Labels
+from conformal._inputs.labels import Coded, Labels, factorize
 from conformal._inputs.per_row import read_groups
 from conformal._options import warn_if_confidence_level
 from conformal._results.base import Result, measure
@@ -191,7 +191,8 @@ def evaluate(
     if alpha is None and levels and classes:
         alpha = float(np.take(levels, classes.codes).mean())
     every, alpha = rows.covered(), measures.level(alpha)
-    count = partial(_at_worst_output, every, unit_of, per_unit)
+    pieces = _pieces(unit_of, measures.cells(y_true)) if measures.basis.per_unit else None
+    count = partial(_at_worst_output, every, unit_of, pieces, per_unit)
     (overall,) = count(Coded(Labels.of([None]), np.zeros(len(every), int))).values()
     covered = every[:, [every.sum(axis=0).argmin()]]
     chance = count_distribution(overall.n, alpha, measures.calibration_size(y_true, alpha))
@@ -203,6 +204,7 @@ def evaluate(
     behind = partial(measures.calibration_size, y_true, loosest)
     verdict = _neglected("class", by_class, classes, loosest, behind, counted)
     verdict += _neglected("group", by_group, by_row, loosest, behind, counted)
+    verdict += "Each class or group within a unit is judged by itself. " * (pieces is not None)
     verdict += _verdict(overall, alpha, chance, p_value, every.shape[1], counted)
     return Report(
         alpha=alpha,
@@ -228,13 +230,30 @@ def _whole(part: Coverage) -> int:
     return math.ceil(part.covered - 1e-9)
 
 
+def _pieces(units: Array | None, cells: Array) -> Array | None:
+    """Number the parts of units that go by different thresholds, since each has its own promise."""
+    if units is None:
+        return None
+    distinct, codes = factorize(units * (cells.max() + 1) + cells)
+    return codes if len(distinct) > len(np.unique(units)) else None
+
+
 def _at_worst_output(
-    covered: Array, units: Array | None, per_unit: str | None, labels: Coded | None
+    covered: Array,
+    units: Array | None,
+    pieces: Array | None,
+    per_unit: str | None,
+    labels: Coded | None,
 ) -> dict[Any, Coverage]:
     if labels is None:
         return {}
     tables = [tabulate(column[:, None], labels, units, per_unit) for column in covered.T]
-    return {key: min(table[key] for table in tables) for key in tables[0]}
+    worst = {key: min(table[key] for table in tables) for key in tables[0]}
+    if pieces is None:
+        return worst
+    # A unit's pieces depend on each other, so their rate is worth only as much as the units.
+    finer = _at_worst_output(covered, pieces, None, per_unit, labels)
+    return {key: Coverage(finer[key].rate * part.n, part.n) for key, part in worst.items()}
 
 
 def _neglected(

@@ -25,8 +25,9 @@ _LABELS = ("labels", "label")
 def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = False) -> C:
     """Run a model over held-out batches, and calibrate on its outputs, forgetting any earlier rows.
 
-    The model runs in evaluation mode, without gradients, on the device of its parameters. Of a
-    calibrator that has `partial_fit`, only one batch and the scores are in memory at a time.
+    A module runs in evaluation mode, on the device of its parameters; if you wrap one in a
+    function, call its `eval()` first. Of a calibrator that has `partial_fit`, only one batch and
+    the scores are in memory at a time.
 
     Args:
         calibrator: A `Calibrator`, or any other whose `fit` takes `y_pred` and `y_true`.
@@ -41,9 +42,11 @@ def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = Fa
     """
     core = calibrator.__conformal_core__()
     fresh: Any = Core(core.options, core.spec).inside(type(calibrator))
+    ignore_label = core.spec and core.spec.options.ignore_label
     with _evaluating(model), torch.no_grad():
         batches = (
-            _run(model, batch) for batch in tqdm(loader, "Calibrating", disable=not progress)
+            _run(model, batch, ignore_label)
+            for batch in tqdm(loader, "Calibrating", disable=not progress)
         )
         if hasattr(fresh, "partial_fit"):
             for arguments in batches:
@@ -73,7 +76,7 @@ def _evaluating(model: Any) -> Iterator[None]:
             module.training = mode
 
 
-def _run(model: Any, batch: Any) -> dict[str, Any]:
+def _run(model: Any, batch: Any, ignore_label: Any) -> dict[str, Any]:
     inputs, labels, per_row = _taken_apart(batch)
     parameter = next(iter(model.parameters()), None) if hasattr(model, "parameters") else None
     if parameter is not None:
@@ -85,8 +88,11 @@ def _run(model: Any, batch: Any) -> dict[str, Any]:
                 f"The model returned {list(outputs)}. Wrap it in a function that returns y_pred."
             )
         outputs = outputs[key]
+    if type(outputs) is tuple and (len(outputs) != 2 or getattr(outputs[0], "ndim", 0) > 2):
+        raise TypeError("The model returned a tuple. Wrap it in a function that returns y_pred.")
     if isinstance(inputs, dict):
         _warn_if_unshifted(inputs.get("input_ids"), labels)
+        _warn_if_padding_has_a_class(inputs.get("attention_mask"), labels, ignore_label)
     return {"rows": (outputs, labels), **per_row}
 
 
@@ -111,6 +117,16 @@ def _warn_if_unshifted(tokens: Any, labels: Any) -> None:
             warn(
                 "The labels are the input tokens. A causal language model's output at a position "
                 "is about the next token, so shift the labels one step to the left."
+            )
+
+
+def _warn_if_padding_has_a_class(attention: Any, labels: Any, ignore_label: Any) -> None:
+    if isinstance(labels, torch.Tensor) and getattr(attention, "shape", None) == labels.shape:
+        found = list(set(labels[attention.to(labels.device) == 0].tolist()))
+        if len(found) == 1 and found != [ignore_label] and found[0] >= 0:
+            warn(
+                f"Where attention_mask is 0, the label is {found[0]}, so padding counts as real "
+                "tokens and those lose coverage. Label it -100, and pass ignore_label=-100."
             )
 
 

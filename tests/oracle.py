@@ -109,7 +109,8 @@ def risk_p_value(losses, alpha):
 def certified_bound(confidence, wrong, max_error, delta):
     """Walk each chain of binomial tests down the ranks, for confidences without ties."""
     order, n, most = np.argsort(-confidence), len(confidence), 0
-    for place, share in (0, 0.25), (0.2, 0.4), (0.55, 0.3), (1, 0.05):
+    late = [(place, 0.01) for place in (0.7, 0.8, 0.9, 0.97, 1)]
+    for place, share in (0, 0.25), (0.2, 0.4), (0.55, 0.3), *late:
         fewest = math.ceil(math.log(delta * share, 1 - max_error))
         k = int(fewest + place * (n - fewest))
         while k <= n and stats.binom.cdf(wrong[order[:k]].sum(), k, max_error) <= delta * share:

@@ -36,6 +36,7 @@ class SchemaRecord(Record):
     classes: list[Any] | None
     by_prototype: bool
     masks: bool
+    portable_softmax: bool
     per_row: list[str]
     precisions: list[Precision]
     target_precision: Precision

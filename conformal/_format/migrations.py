@@ -27,7 +27,7 @@ def schema_from_1(schema: dict[str, Any], *, groups: bool, weights: bool) -> dic
     given = {"groups": groups, "ids": schema.pop("has_ids"), "weights": weights}
     schema["per_row"] = [name for name in given if given[name]]
     schema["backend_precision"] = schema.pop("jax_precision")
-    return schema | {"other_names": (), "masks": False}
+    return schema | {"other_names": (), "masks": False, "portable_softmax": False}
 
 
 def _from_1(old: dict[str, Any], arrays: dict[str, Array]) -> Contents:

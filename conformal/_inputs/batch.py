@@ -8,9 +8,9 @@ import numpy as np
 
 from conformal._arrays import any_in_row, row_blocks
 from conformal._backends import NUMPY, Backend
-from conformal._inputs.checks import Checks, InputRule, enforce
+from conformal._inputs.checks import LOGITS, PROBABILITIES, Checks, InputRule, enforce
 from conformal._inputs.per_row import NOTHING_PER_ROW, PerRow
-from conformal._kernels import noise
+from conformal._kernels import compiled, noise
 from conformal._kernels.rounding import Rounding, computable, round_to
 from conformal._kernels.softmax import Softmax, two_columns
 from conformal._typing import Array
@@ -131,6 +131,26 @@ class Batch(NamedTuple):
             y_pred, rounding = self.softmax.apply(y_pred, rounding)
         y_true = None if self.y_true is None else self.y_true[rows]
         return Block(rows, y_pred, u, rounding, per_row, y_true, masked)
+
+    def unprepared(self) -> compiled.Rows | None:
+        """Return the rows for the compiled kernel, if it can do all that `block` would."""
+        softmax = self.softmax
+        if not softmax or not compiled.takes(self.values):
+            return None
+        if self.order or self.rules or self.rounding or softmax.one_column or softmax.keeps_logits:
+            return None
+        if self.checks is LOGITS and softmax.masks and softmax.is_portable:
+            temperature = softmax.temperature
+        elif self.checks is PROBABILITIES and softmax.temperature == 1:
+            temperature = 0
+        else:
+            return None
+        if self.seed is None:
+            return compiled.Rows(self.values, temperature=temperature)
+        if self.per_row.ids is None:
+            return compiled.Rows(self.values, key=noise.key_of(self.seed), temperature=temperature)
+        u = noise.uniform(self._hashes(self.values, self.per_row), self.seed)
+        return compiled.Rows(self.values, u, temperature=temperature)
 
     def on_host(self, feature: str) -> "Batch":
         """Return the batch for work that only NumPy can do."""

@@ -17,8 +17,8 @@ def pad_candidates(rows: Iterable[ArrayLike], width: int | None = None) -> Float
 
     Args:
         rows: The logits of each row's candidates. A row's label is the position of its truth.
-        width: How many columns to make; by default, as many as the longest row has. Pass the same
-            at `fit` and `predict`.
+        width: How many columns to make; by default, as many as the longest row has, and two at
+            least. Pass the same at `fit` and `predict`.
 
     Returns:
         Shape (n, width), filled with -inf. No set with a finite threshold holds those.
@@ -27,6 +27,8 @@ def pad_candidates(rows: Iterable[ArrayLike], width: int | None = None) -> Float
     array([[  2.,   1.],
            [  3., -inf]])
     """
+    if width is not None and width < 2:
+        raise ValueError(f"width={width} would be read as a binary model's column. Pass 2 or more.")
     read = [as_numbers(in_place(row), "rows") for row in rows]
     values: list[Any] = [squeeze_column(numbers.values) for numbers in read]
     for at, row in enumerate(values):
@@ -41,7 +43,7 @@ def pad_candidates(rows: Iterable[ArrayLike], width: int | None = None) -> Float
                 "predict, or keep only the best, with absent_label for a truth that is cut off."
             )
     lengths = np.array([len(row) for row in values], int)
-    is_real = np.arange(lengths.max(initial=0) if width is None else width) < lengths[:, None]
+    is_real = np.arange(lengths.max(initial=2) if width is None else width) < lengths[:, None]
     if not values:
         return np.empty(is_real.shape)
     backend, precision = backend_of(*values), coarsest(*(numbers.precision for numbers in read))

@@ -176,7 +176,8 @@ def _from_sequence(items: Any, name: str) -> Array:
         ]
     items = frames.aligned_rows(items)
     if len({0 if isinstance(item, str | bytes) else _length(item) for item in items}) > 1:
-        raise ValueError(f"{name} has rows of different lengths. Give each the same.")
+        hint = " For lists of candidates, use pad_candidates." * (name == "y_pred")
+        raise ValueError(f"{name} has rows of different lengths. Give each the same.{hint}")
     # As text, the 1 of [1, "a"] would become "1", and every entry as long as the longest.
     if not _holds_text(items, types):
         array = np.asarray(items)

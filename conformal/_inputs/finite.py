@@ -38,7 +38,7 @@ class Finite(NamedTuple):
         if read.values.ndim > 1:
             raise ValueError(
                 f"{name} has shape {read.values.shape}. Pass one number a row, such as one column "
-                "of predict_proba."
+                "of predict_proba, or an anomaly model's score_samples."
             )
         as_column(read.values, name, n_rows)
         return read

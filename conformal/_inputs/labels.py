@@ -226,8 +226,8 @@ def read_true_labels(
     advice = "Pass the label of each column, as in classes=model.classes_."
     if labels.dtype.kind in "iuf" and (first := labels[is_unknown][0]) in _USUAL_PADDING:
         advice += (
-            f" If {first:g} is padding, pass ignore_label={first:g}; if it says that the truth is "
-            f"no candidate, absent_label={first:g}."
+            f" If {first:g} is padding, give a Calibrator ignore_label={first:g}; if it says that "
+            f"the truth is no candidate, absent_label={first:g}."
         )
     if labels.dtype.kind == "f" and (labels != np.floor(labels)).any():
         advice = (

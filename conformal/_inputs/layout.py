@@ -37,6 +37,12 @@ class Layout(NamedTuple):
                 f"{name} has shape {tuple(shape)}, in which class_axis={axis} is not an axis after "
                 "the first. Keep the batch axis, and an axis for the classes."
             )
+        if shape[axis] == 1:
+            raise ValueError(
+                f"{name} has shape {tuple(shape)}, with one class along class_axis={axis}. For a "
+                "binary model, put a channel of zeros before the logits, or 1 - p before the "
+                "probabilities. For masks, see RiskCalibrator."
+            )
         return tuple(size for at, size in enumerate(shape) if at != axis % len(shape))
 
     def rows(self, values: Array, padding: Array | None = None) -> Array:
@@ -92,6 +98,8 @@ class Layout(NamedTuple):
             return labels.reshape(-1)
         fitting = [a for a in range(1, len(shape)) if (*shape[:a], *shape[a + 1 :]) == found]
         advice = "Pass one label for each position, not one-hot rows; is class_axis right?"
+        if len(found) == len(positions) > 1 and found[0] == positions[0]:
+            advice = "If class_axis is right, resize the outputs to the size of the labels."
         raise ValueError(
             f"y_pred has shape {tuple(shape)}, so with class_axis={self.class_axis} y_true must "
             f"have shape {positions}, but it has shape {found}. "

@@ -85,10 +85,11 @@ def corners(boxes: ArrayLike, name: str, box_format: BoxFormat) -> Array:
 
 
 def in_format(boxes: Array, box_format: BoxFormat) -> Array:
+    """Return corners in another format. Sizes round up, so that no box shrinks."""
+    if box_format == "xyxy":
+        return boxes
     low, high = np.hsplit(boxes, 2)
+    size = high - low + 2.0**-50 * np.maximum(np.abs(low), np.abs(high)) * (high > low)
     if box_format == "xywh":
-        return np.c_[low, high - low]
-    if box_format == "cxcywh":
-        is_finite = np.isfinite(high - low)
-        return np.c_[np.add(low, high, out=np.zeros_like(low), where=is_finite) / 2, high - low]
-    return boxes
+        return np.c_[low, size]
+    return np.c_[np.add(low, high, out=np.zeros_like(low), where=np.isfinite(size)) / 2, size]

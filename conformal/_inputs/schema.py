@@ -41,6 +41,7 @@ class Schema:
         classes: The label of each column, in classification.
         by_prototype: Whether the columns are prototypes, and not the classes in their order.
         masks: Whether a logit of -inf gives an infinite score. In format 1 it did not.
+        portable_softmax: Whether softmax is the library's own. In format 1 it was NumPy's.
         per_row: The names of the arguments that came with the rows, such as "groups".
         precisions: Every precision that `y_pred` came in.
         target_precision: The coarsest that a regression `y_true` came in.
@@ -58,6 +59,7 @@ class Schema:
     classes: Labels | None = None
     by_prototype: bool = False
     masks: bool = True
+    portable_softmax: bool = True
     per_row: frozenset[str] = frozenset()
     precisions: frozenset[str] = frozenset()
     target_precision: str = "float64"
@@ -107,6 +109,8 @@ class Schema:
             advice = "For a single row, pass a batch of one, such as [row]."
         elif self.classes is not None and y_pred.ndim > 2:
             advice += _AXIS
+        elif self.classes is not None and y_pred.ndim == 2:
+            advice += " With pad_candidates, pass the same width."
         elif self.classes is not None and y_pred.ndim == 1:
             advice = "If these are hard labels, pass the model's predict_proba output instead."
         raise ValueError(

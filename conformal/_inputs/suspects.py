@@ -62,6 +62,14 @@ def warn_if_probabilities(logits: Array) -> None:
         )
 
 
+def warn_if_flattened(positions: tuple[int, ...]) -> None:
+    if len(positions) == 1:
+        warn(
+            "y_pred has only two axes, so with class_axis each row counts as a unit. If these are "
+            "tokens or pixels, that loses the promise: keep the batch axis, or pass units."
+        )
+
+
 def warn_if_pair_is_reversed(names: Names) -> None:
     """Where `fit` saw no names to match, they may still say that the second column comes first."""
     if len(names) != 2 or are_default(names):

@@ -52,14 +52,14 @@ def uniform(hashes: Array, seed: int, backend: Backend | None = None) -> Array:
     """
     if isinstance(hashes, np.ndarray) and len(hashes) == 1:
         # For the one row of a request, Python's integers are ten times faster than an array.
-        return np.array([(_avalanche(int(hashes[0]) ^ _key(seed), int) >> 8) * 2.0**-24])
+        return np.array([(_avalanche(int(hashes[0]) ^ key_of(seed), int) >> 8) * 2.0**-24])
     backend = backend or backend_of(hashes)
-    words = _avalanche(hashes ^ backend.words(_key(seed)), backend.words)
+    words = _avalanche(hashes ^ backend.words(key_of(seed)), backend.words)
     return backend.asarray(words >> 8, float) * 2.0**-24
 
 
 @lru_cache(maxsize=16)
-def _key(seed: int) -> int:
+def key_of(seed: int) -> int:
     return _digest(str(seed).encode()) & _WORD
 
 

@@ -3,7 +3,7 @@
 import dis
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -168,6 +168,11 @@ def fill(blank: R, basis: Basis, **arrays: Array) -> R:
 
 def measure(result: Any, kind: type[Result] = Result, caller: str = "A metric") -> Measures[Any]:
     """Return the measures of a result that has rows, all of them valid."""
+    if isinstance(result, list) and result and isinstance(result[0], Result | Mapping):
+        raise TypeError(
+            f"{caller} takes one result, not a list of batches or of images' detections. The "
+            "pages on units and on detection show how to measure those."
+        )
     if not isinstance(result, kind):
         covering = (each for each in kind.__subclasses__() if hasattr(each, "contains"))
         kinds = [each.__name__ for each in covering] if kind is Result else []

@@ -54,17 +54,24 @@ class Measures(ABC, Generic[R]):
             return None if n is None else float(np.ravel(n)[0])
         if not hasattr(sizes, "toarray"):
             sizes = to_numpy(sizes).reshape(-1, *sizes.shape[-2:])[0]  # vmap repeats it
-        rows = np.zeros(len(self.result), int) if self.groups is None else to_numpy(self.groups)
+        keys = self.cells(y_true)
         if self.basis.by_features:
-            mean = sizes[rows[part]].mean(axis=0)
+            mean = sizes[keys[part]].mean(axis=0)
             return max(1 / float(mean @ mean), 1 / alpha - 1) if mean.any() else None
-        classes = self.true_classes(y_true) if sizes.shape[1] > 1 else None
-        keys = rows * sizes.shape[1] + (0 if classes is None else classes.codes)
         cells, counts = np.unique(keys[part], return_counts=True)
         # Each threshold errs by itself, with a variance in proportion to 1 / (n + 2). One with too
         # few rows is infinite, and errs no more than one with just enough.
         behind = np.maximum(np.ravel(sizes[np.divmod(cells, sizes.shape[1])]), 1 / alpha - 1)
         return float(1 / ((counts / counts.sum()) ** 2 / (behind + 2)).sum() - 2)
+
+    def cells(self, y_true: ArrayLike) -> Array:
+        """Number the threshold that each row's truth went by."""
+        rows = np.zeros(len(self.result), int) if self.groups is None else to_numpy(self.groups)
+        sizes = self.basis.cell_sizes
+        if sizes is None or self.basis.by_features or sizes.shape[-1] == 1:
+            return rows
+        classes = self.true_classes(y_true)
+        return rows * sizes.shape[-1] + (0 if classes is None else classes.codes)
 
     def is_everything(self) -> Array:
         """Return whether each row excludes nothing."""

@@ -30,10 +30,10 @@ def discoveries(p_values: Array, fdr: float, n_calibration: int) -> Array:
     # How likely it is that so many new rows are stranger than all the others by chance.
     left = n_rows - np.arange(np.count_nonzero(p_values <= floor))
     by_chance = np.prod(left / (left + n_calibration))
-    if not found.any() and (floor / fdr > _RARE or by_chance < _RARE):
-        needed = math.ceil(round(n_rows * floor / fdr, 9))
+    needed = math.ceil(round(n_rows * floor / fdr, 9))
+    if not found.any() and needed > 1 and (floor / fdr > _RARE or by_chance < _RARE):
         warn(
-            f"{n_calibration} calibration rows are too few for fdr={fdr:g} to find anything here. "
+            f"{n_calibration} calibration rows are too few for fdr={fdr:g}, and nothing was found. "
             f"No p-value can be below 1/{n_calibration + 1}, so it takes {needed} clear cases "
             f"among {n_rows} rows. Add calibration rows, or raise fdr."
         )

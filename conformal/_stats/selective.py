@@ -11,8 +11,12 @@ from conformal._stats.search import column_thresholds
 from conformal._typing import Array
 
 # Where each chain of tests starts, from the fewest rows that could pass to all of them, and its
-# share of delta. The last is for weak scores and large ties.
-_CHAINS = {0.0: 0.25, 0.2: 0.4, 0.55: 0.3, 1.0: 0.05}
+# share of delta. The late ones are for large ties, and the later plans for few rows.
+_PLANS: tuple[dict[float, float], ...] = (
+    {0: 0.25, 0.2: 0.4, 0.55: 0.3} | dict.fromkeys([0.7, 0.8, 0.9, 0.97, 1], 0.01),
+    {0: 0.5, 1: 0.5},
+    {1: 1},
+)
 _SLACK = 1 + 1e-12
 
 
@@ -79,9 +83,13 @@ def cut_by_error_rate(tally: Tally, max_error: float, delta: float, asked: str) 
     n, bounds = len(tally.confidence), np.append(np.unique(tally.confidence)[-2::-1], -np.inf)
     accepted, errors = tally.accepted(bounds, "right")
     p_values, best = bdtr(errors, accepted, max_error), -1
-    has_rows_to_spare = n >= Target(max_error, delta * min(_CHAINS.values())).rows_needed
-    for place, share in _CHAINS.items() if has_rows_to_spare else [(1, 1)]:
-        fewest = Target(max_error, delta * share).rows_needed
+
+    def rows_needed(share: float) -> int:
+        return Target(max_error, delta * share).rows_needed
+
+    plan = next(each for each in _PLANS if 0 not in each or rows_needed(each[0]) <= n)
+    for place, share in plan.items():
+        fewest = min(rows_needed(share), n)
         start = max(int(np.count_nonzero(accepted <= fewest + place * (n - fewest))) - 1, 0)
         if n_passed := np.argmin(np.append(p_values[start:] <= delta * share * _SLACK, False)):
             best = max(best, int(start + n_passed - 1))
@@ -101,4 +109,7 @@ def _why_uncertified(tally: Tally, max_error: float, delta: float) -> str:
         return f"even without an error that needs {needed} rows, and there are {n}"
     accepted, errors = tally.accepted(tally.confidence[: n - needed + 1])
     best = np.argmin(errors / accepted)
-    return f"the best one has {errors[best]} errors in {accepted[best]} accepted rows"
+    found = f"the best one has {errors[best]} errors in {accepted[best]} accepted rows"
+    if len(np.unique(tally.confidence)) < n / 10:
+        return f"{found}, and large ties can hide it from the tests"
+    return found

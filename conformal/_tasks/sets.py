@@ -14,6 +14,7 @@ from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
 from conformal._inputs.labels import PADDING, Labels
 from conformal._inputs.names import OutputNames
+from conformal._kernels import compiled
 from conformal._kernels.softmax import Softmax
 from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
@@ -28,7 +29,7 @@ from conformal._tasks.task import (
     require_result,
     returned_scores,
 )
-from conformal._tasks.thresholds import Thresholds
+from conformal._tasks.thresholds import Table, Thresholds
 from conformal._typing import Array, ArrayLike
 
 
@@ -44,7 +45,9 @@ class SetTask(Task[SetHooks]):
         return self.score.with_class_order(self.classes.items)
 
     def score_truth(self, batch: Batch) -> Array:
-        (scores,) = batch.collect(lambda block: [self._score_truth(block)], Output())
+        rows = batch.unprepared()
+        if (scores := rows and compiled.scores(self._formula, rows, batch.y_true)) is None:
+            (scores,) = batch.collect(lambda block: [self._score_truth(block)], Output())
         if batch.traced:
             valid = batch.valid_rows() & (batch.y_true != -1)
             scores = batch.backend.xp.where(valid, scores, np.nan)
@@ -55,6 +58,8 @@ class SetTask(Task[SetHooks]):
         batch = thresholds.admit(batch)
         if batch.rounding:
             self.warn_if_inflated(batch, thresholds)
+        if (mask := self._compiled_sets(batch, thresholds)) is not None:
+            return self.wrap(batch, mask, np.zeros(len(mask), bool), thresholds.basis)
         mask, is_nan = batch.collect(
             lambda block: self._sets(block, thresholds.of(block)),
             Output(self.classes.array.shape, bool),
@@ -144,6 +149,17 @@ class SetTask(Task[SetHooks]):
         winner = scores.argmin(axis=1)
         return self.kernel.winner_confidence(block.y_pred, pick(scores, winner)), winner
 
+    @cached_property
+    def _formula(self) -> bytes | None:
+        return self.kernel.__conformal_formula__()
+
+    def _compiled_sets(self, batch: Batch, thresholds: Thresholds) -> Array | None:
+        """Go from raw rows to sets in one pass, where each row has one threshold."""
+        if not isinstance(thresholds, Table) or thresholds.values.shape[1] > 1:
+            return None
+        rows = batch.unprepared() if self.options.allow_empty else None
+        return rows and compiled.sets(self._formula, rows, thresholds.for_rows(batch.per_row))
+
     def _sets(
         self, block: Block, threshold: Array, known: Callable[[], Array] | None = None
     ) -> tuple[Array, Array]:
@@ -203,7 +219,12 @@ class SetTask(Task[SetHooks]):
         options, wants_logits = self.options, self.score.input == "logits"
         logits, one_column = options.logits or wants_logits, not self.schema.row_shape
         return Softmax(
-            logits, options.temperature, one_column, wants_logits, logits and self.schema.masks
+            logits,
+            options.temperature,
+            one_column,
+            wants_logits,
+            logits and self.schema.masks,
+            self.schema.portable_softmax,
         )
 
     def _preparation(self, values: Array) -> tuple[checks.Checks, Softmax]:

@@ -27,7 +27,12 @@ from conformal._inputs.per_row import (
     without_none,
 )
 from conformal._inputs.schema import Schema
-from conformal._inputs.suspects import SoftRules, warn_if_pair_is_reversed, warn_if_probabilities
+from conformal._inputs.suspects import (
+    SoftRules,
+    warn_if_flattened,
+    warn_if_pair_is_reversed,
+    warn_if_probabilities,
+)
 from conformal._kernels.rounding import allowance, coarsest, precision_of
 from conformal._kernels.softmax import Softmax
 from conformal._results.base import Result, assemble
@@ -179,6 +184,8 @@ class Task(ABC, Generic[S]):
             )
         if are_typical and batch.softmax and batch.softmax.logits:
             warn_if_probabilities(batch.values)
+        if batch.positions is not None and batch.per_row.units is None:
+            warn_if_flattened(batch.positions)
         scores, jitter = np.asarray(to_numpy(self.score_truth(batch)), float), None
         labels = None if self.schema.classes is None else batch.y_true
         data = CalibrationData(scores, labels, batch.per_row, self.soft_rules.flag(batch))
@@ -201,7 +208,11 @@ class Task(ABC, Generic[S]):
         return replace(self, schema=self.schema.merge(seen)), data
 
     def merge(self, other: "Task[Any]") -> Self:
-        return replace(self, schema=self.schema.merge(other.schema))
+        schema = self.schema.merge(other.schema)
+        if self.options.logits or self.options.temperature != 1:
+            are_mixed = self.schema.portable_softmax != other.schema.portable_softmax
+            schema = replace(schema, jitter=schema.jitter or ("float64" if are_mixed else None))
+        return replace(self, schema=schema)
 
     @cached_property
     def soft_rules(self) -> SoftRules:

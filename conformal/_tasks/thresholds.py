@@ -7,7 +7,7 @@ import numpy as np
 from conformal._backends import backend_of
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.labels import Labels
-from conformal._inputs.per_row import known_groups
+from conformal._inputs.per_row import PerRow, known_groups
 from conformal._results.basis import Basis
 from conformal._typing import Array
 
@@ -44,9 +44,12 @@ class Table(NamedTuple):
         )
 
     def of(self, block: Block) -> Array:
-        if block.per_row.groups is None:
+        return self.for_rows(block.per_row)
+
+    def for_rows(self, per_row: PerRow) -> Array:
+        if per_row.groups is None:
             return self.values
-        codes = block.per_row.groups.codes
+        codes = per_row.groups.codes
         return backend_of(codes).take_rows(self.values, codes)
 
     def present(self) -> float | Any:

@@ -1,6 +1,7 @@
 """Covers the objects of an image, including those that a detector is unsure of."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, cast, final
 
@@ -25,6 +26,9 @@ from conformal._typing import Array
 from conformal.calibrators._scoring import ScoreCalibrator
 from conformal.scores._names import ScoreLike
 from conformal.scores._registry import resolve_score
+
+# Entries such as orig_size, whose length is the number of detections only by chance.
+_OF_THE_IMAGE = re.compile("size$|shape$|^image$|^img$|^image_id$|^scale_factor$")
 
 
 class Detecting(Options):
@@ -214,7 +218,7 @@ class DetectionCalibrator(ScoreCalibrator[Detecting, DetectionState]):
         outer = in_format(outer, self._options.box_format)
         by_image = np.split(outer, np.cumsum([len(rows) for rows in kept], dtype=int))
         return [
-            {key: _taken(value, rows, len(own.boxes)) for key, value in image.items()}
+            {key: _taken(key, value, rows, len(own.boxes)) for key, value in image.items()}
             | {"outer": _like(image["boxes"], boxes)}
             for image, own, rows, boxes in zip(images, found, kept, by_image, strict=False)
         ]
@@ -287,8 +291,10 @@ def _out_of_reach(
     )
 
 
-def _taken(value: Any, rows: Array, n_boxes: int) -> Any:
+def _taken(key: str, value: Any, rows: Array, n_boxes: int) -> Any:
     """Select from an entry that has something for each detection, such as its mask."""
+    if _OF_THE_IMAGE.search(str(key)):
+        return value
     if isinstance(value, list | tuple) and len(value) == n_boxes:
         return type(value)(value[row] for row in rows)
     if getattr(value, "shape", ())[:1] == (n_boxes,):

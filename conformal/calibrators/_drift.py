@@ -131,6 +131,8 @@ class DriftMonitor(ScoreCalibrator[Monitoring, DriftState]):
             integer=integer,
         )
         options, spec = Monitoring(false_alarm=false_alarm, seed=seed), None
+        if isinstance(score, float | ScoreCalibrator):
+            raise TypeError(f"{score!r} is no score. Pass false_alarm=, or a calibrator's .score.")
         if score is not None:
             spec = ScoreSpec.of(resolve_score(score), classes, **dict(shared) | {"seed": seed})
         elif idle := [*changed_options(shared), *["classes"] * (classes is not None)]:

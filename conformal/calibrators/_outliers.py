@@ -130,6 +130,8 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
                 "names": names_by_argument(given),
             }
         )
+        if set(np.unique(read.values)) == {-1, 1}:
+            warn("scores holds only -1 and 1, as predict gives. Pass the model's score_samples.")
         self._warn_if_too_few(np.bincount(codes), labels)
         self._core.replace(OutlierState(self._options.sign * read.values, codes, labels, record))
         return self

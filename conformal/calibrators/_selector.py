@@ -11,6 +11,7 @@ from conformal._errors import names_misspelt_keywords, warn
 from conformal._format.header import Precision, Record, Saved
 from conformal._inputs.checks import NOT_BINARY, enforce
 from conformal._inputs.finite import Finite, rounded
+from conformal._kernels.rounding import coarsest
 from conformal._options import Level, Options, as_fraction, only_one
 from conformal._stats.multiple_tests import discoveries
 from conformal._stats.ranks import Target
@@ -95,7 +96,9 @@ class Selector(BaseCalibrator[Selection, SelectorState]):
             raise AttributeError("With fdr there is no threshold_: each batch has its own.")
         at_least, above = record.cut
         if math.isfinite(above):  # a step in float64 would be lost when compared with float32
-            bound, end = NUMPY.cast(np.array([above, np.inf]), record.precision)
+            is_narrow = rounded([above], "float32")[0] == above
+            precision = coarsest(record.precision, "float32" if is_narrow else "float64")
+            bound, end = NUMPY.cast(np.array([above, np.inf]), precision)
             return float(np.nextafter(bound, end))
         return at_least
 

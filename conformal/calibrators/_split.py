@@ -52,7 +52,8 @@ class Calibrator(ScoreCalibrator[Guarantee, SplitState], Generic[ResultType]):
         score: A registered name or function, a score object, or `{"name": ..., **options}`.
         alpha: The share of new rows that may be missed.
         classes: The label of each column, in the model's order; or a mapping from column to
-            label, such as `id2label`, with which `y_true` may hold either.
+            label, such as `id2label`, with which `y_true` may hold either, unless the labels are
+            numbers themselves.
         logits: Apply softmax first. A single column is then log-odds.
         temperature: Divides the logits, or the log-probabilities.
         allow_empty: If false, an empty set gets its best label.

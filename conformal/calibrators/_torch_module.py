@@ -54,6 +54,8 @@ class Predictor(torch.nn.Module):
         """
         if isinstance(y_pred, tuple):
             y_pred = torch.stack([column.reshape(-1) for column in y_pred], 1)
+        if not isinstance(y_pred, torch.Tensor):
+            y_pred = torch.tensor(y_pred)
         arrays = self._answer(y_pred, self.thresholds, groups, ids)
         return arrays[0] if len(arrays) == 1 else arrays
 

@@ -179,6 +179,10 @@ class ClassificationScore(Score):
         """
         return self
 
+    def __conformal_formula__(self) -> bytes | None:
+        """Return what lets the compiled kernel stand in for `score` and `select_labels`."""
+        return None
+
 
 class RegressionScore(Score):
     """A score for real values. Its interval holds the values at or below the threshold.

@@ -1,12 +1,14 @@
 """The base of scores that depend on the classes ranked above a label."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from functools import lru_cache
+from typing import Any, ClassVar
 
 import numpy as np
 
 from conformal._inputs.schema import InputKind
-from conformal._kernels import ranking
+from conformal._kernels import compiled, formulas, ranking
+from conformal._kernels.compiled import Rows
 from conformal._kernels.ranking import Standing
 from conformal._tasks.hooks import ScoreTags
 from conformal._typing import Array
@@ -17,6 +19,7 @@ class RankedScore(ClassificationScore):
     """A score of where a class stands among the others, as APS is. Write only `score_standing`.
 
     Its sets are then found without sorting the rows, and its sums are exact, so ties are safe.
+    The compiled kernel runs a formula of + - * /, comparisons, `minimum`, `maximum` and `where`.
     """
 
     input: ClassVar[InputKind] = "probabilities"
@@ -38,19 +41,39 @@ class RankedScore(ClassificationScore):
         """
 
     def score(self, y_pred: Array, y_true: Array, u: Array) -> Array:
+        if (scores := compiled.scores(self._steps(y_pred), Rows(y_pred, u), y_true)) is not None:
+            return scores
         return self.score_standing(ranking.standing_of(y_pred, y_true), self._column(u))[:, 0]
 
     def score_all(self, y_pred: Array, u: Array) -> Array:
         return self.score_standing(ranking.standing_of_all(y_pred), self._column(u))
 
     def select_labels(self, y_pred: Array, threshold: Array, u: Array) -> Array | None:
+        if (mask := compiled.sets(self._steps(y_pred), Rows(y_pred, u), threshold)) is not None:
+            return mask
         return ranking.sets(self.score_standing, y_pred, threshold, self._column(u))
 
     def best_column(self, y_pred: Array, u: Array) -> Array:
         return y_pred.argmax(axis=1)
+
+    def __conformal_formula__(self) -> bytes | None:
+        hooks = "score", "select_labels"
+        is_plain = all(getattr(type(self), name) is getattr(RankedScore, name) for name in hooks)
+        return _recorded(self) if is_plain else None
+
+    def _steps(self, y_pred: Array) -> bytes | None:
+        return _recorded(self) if compiled.takes(y_pred) else None
 
     def _column(self, u: Array) -> Array:
         if not self.randomized:
             return u
         is_lone = isinstance(u, np.ndarray) and len(u) == 1
         return u[0] if is_lone else u[:, None]  # NumPy is quicker with a scalar
+
+
+@lru_cache(maxsize=64)
+def _recorded(score: RankedScore) -> bytes | None:
+    def formula(mass: Any, rank: Any, p: Any, top: Any, u: Any) -> Any:
+        return score.score_standing(Standing(mass, rank, p, top), u if score.randomized else 1.0)
+
+    return formulas.record(formula)

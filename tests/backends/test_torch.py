@@ -264,6 +264,12 @@ def test_a_bad_loader_changes_nothing(network):
         conformal.torch.fit(
             Calibrator("lac", class_axis=-1), lambda input_ids: probs.reshape(25, 4, 3), [batch]
         )
+    batch = {"attention_mask": torch.tensor([[1, 1, 1, 0]] * 25), "labels": y.reshape(25, 4)}
+    batch["labels"][:, 3] = 0
+    with pytest.warns(ConformalWarning, match="padding counts as real"):
+        conformal.torch.fit(
+            Calibrator("lac", class_axis=-1), lambda **_: probs.reshape(25, 4, 3), [batch]
+        )
 
 
 def test_importing_conformal_loads_no_torch():

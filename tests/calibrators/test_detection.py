@@ -130,3 +130,17 @@ def test_kept_and_outer_boxes_are_drawn(rng):
     ]
     assert len(ax.patches) == 2 * len(results[at]["outer"]) + len(truths[at]["boxes"])
     assert ax.patches[0].get_xy() == tuple(results[at]["outer"][0, :2])
+
+
+@pytest.mark.parametrize("box_format", ["xywh", "cxcywh"])
+def test_a_perfect_detector_keeps_its_objects_and_its_image_size(box_format, rng):
+    boxes = rng.uniform(20, 90, (100, 2, 4))
+    images = [{"boxes": b, "labels": [1, 2], "scores": [0.9, 0.9], "size": (4, 6)} for b in boxes]
+    calibrator = DetectionCalibrator(box_format=box_format).fit(images, images)
+    outer = np.array([image["outer"] for image in calibrator.predict(images)])
+    back = 0.5 * (box_format == "cxcywh")
+    for side in -1, 1:
+        ends = [b[..., :2] + ((side > 0) - back) * b[..., 2:] for b in (outer, boxes)]
+        assert (side * ends[0] >= side * ends[1]).all()
+    (result,) = calibrator.predict([images[0] | {"scores": [0.9, 0.1]}])
+    assert (result["labels"], result["size"]) == ([1], (4, 6))

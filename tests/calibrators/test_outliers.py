@@ -66,6 +66,7 @@ def test_too_few_rows_are_named(rng):
     detector = high().fit(rng.normal(size=5000))
     assert detector.predict(batch, fdr=0.1)[-15:].all()
     assert not detector.predict(batch[:50], fdr=0.1).any()
+    assert not high().fit(range(150)).predict([75], fdr=0.1).any()
     assert detector.predict([], fdr=0.1).shape == (0,)
 
 

@@ -69,6 +69,20 @@ def test_a_large_tie_at_the_top_is_selected_whole():
     np.testing.assert_array_equal(x >= selector.threshold_, y)
 
 
+@pytest.mark.parametrize(
+    ("x", "least", "precision"),
+    [
+        (np.arange(500), 20, 0.99),
+        (np.arange(320), 10, 0.99),
+        (np.repeat([3, 2, 1], [3, 1300, 697]), 2, 0.9),
+    ],
+)
+def test_a_perfect_score_selects_every_positive(x, least, precision):
+    selector = Selector(precision=precision).fit(x, x >= least)
+    assert selector.predict(x)[x >= least].all()
+    np.testing.assert_array_equal(np.float32(x) >= selector.threshold_, selector.predict(x))
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("n", [500, 2000])
 def test_it_selects_more_than_mapie(n, rng):

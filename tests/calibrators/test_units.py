@@ -268,7 +268,7 @@ def test_an_absent_truth_is_a_miss(rng):
         ({}, "class_axis=-1"),
         ({"class_axis": 1}, r"must have shape \(40, 4\).*Pass class_axis=2"),
         ({"class_axis": 3}, "class_axis=3 is not an axis"),
-        ({"class_axis": -1}, "If -100 is padding, pass ignore_label=-100"),
+        ({"class_axis": -1}, "If -100 is padding, give a Calibrator ignore_label=-100"),
         ({"class_axis": -1, "ignore_label": -100, "delta": 0.1}, "delta with.*not support units"),
     ],
 )
@@ -286,3 +286,34 @@ def test_too_few_units_and_none(rng):
         calibrator.fit(probs, 0 * y - 100)
     with pytest.raises(ValueError, match="Pass units, or class_axis"):
         Calibrator("lac", per_unit="all").fit(probs[:, 0], y[:, 0])
+
+
+@pytest.mark.parametrize("per_unit", ["share", "all"])
+def test_the_verdict_is_about_each_class_within_a_unit(per_unit, rng):
+    logits = 2 * rng.normal(size=(1500, 20, 5))
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(-1)
+    calibrator = Calibrator(
+        "lac", logits=True, class_axis=-1, per_unit=per_unit, class_conditional=True
+    )
+    calibrator.fit(logits[:500], y[:500])
+    report = evaluate(calibrator.predict(logits[500:]), y[500:])
+    assert (report.consistent, report.overall.n) == (True, 1000)
+    assert report.coverage == pytest.approx(0.9, abs=0.025)  # 3.5 standard errors
+    assert not evaluate(calibrator.predict(logits[500:]), np.roll(y[500:], 1)).consistent
+
+
+def test_slips_of_shape_name_their_remedy(rng):
+    logits, y = rng.normal(size=(20, 6, 4)), rng.integers(4, size=(20, 6))
+    calibrator = Calibrator("lac", logits=True, class_axis=-1)
+    with pytest.warns(ConformalWarning, match="keep the batch axis"):
+        calibrator.fit(logits.reshape(-1, 4), y.ravel())
+    for call, message in [
+        (lambda: calibrator.fit(logits[..., :1], y % 2), "channel of zeros"),
+        (lambda: calibrator.fit(logits[:, :3], y), "resize the outputs"),
+        (lambda: evaluate([calibrator.predict(logits)], y), "list of batches"),
+        (lambda: Calibrator("lac", logits=True).fit([[1, 2], [1]], [0, 0]), "pad_candidates"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()
+    pairs = Calibrator("lac", logits=True).fit(logits[:, 0, :2], y[:, 0] % 2)
+    assert pairs.predict(pad_candidates([[5.0]])).to_list() == [[0]]

@@ -6,9 +6,10 @@ from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from conformal import Calibrator, ConformalWarning
 from conformal.sklearn import shift_weights
@@ -35,8 +36,10 @@ def test_the_weights_are_the_density_ratio_on_one_scale(rng):
         assert np.abs(np.log(weights) - (0.5 * np.r_[old, new] - 0.125)).mean() < 0.1
 
 
-def test_no_shift_costs_few_rows(rng):
-    weights, _ = shift_weights(*rng.normal(size=(2, 400, 20)), random_state=0)
+@pytest.mark.parametrize("new", [slice(400, 800), slice(400), slice(800)])
+def test_no_shift_costs_few_rows_also_if_the_samples_share_some(new, rng):
+    X = rng.normal(size=(800, 8))
+    weights, _ = shift_weights(X[:400], X[new], random_state=0)
     assert weights.sum() ** 2 / (weights**2).sum() > 380
 
 
@@ -81,3 +84,16 @@ def test_other_containers_give_the_same_weights(rng):
         shift_weights(old, new[:, :1])
     with pytest.raises(ValueError, match="at least 10 of each"):
         shift_weights(old, new[:3])
+
+
+def test_an_estimator_gets_texts_and_dates_as_they_came():
+    old, new = ["cat"] * 300 + ["owl"] * 100, ["cat", "owl"] * 200
+    by_word = make_pipeline(CountVectorizer(), LogisticRegression(C=100))
+    by_month = make_pipeline(FunctionTransformer(lambda X: X.day.dt.month.to_frame()), by_word[1])
+    days = [
+        pd.DataFrame({"day": pd.to_datetime([f"2024-0{1 + (w == 'owl')}" for w in words])})
+        for words in (old, new)
+    ]
+    for estimator, samples in (by_word, (old, new)), (by_month, days):
+        weights, _ = shift_weights(*samples, estimator=estimator)
+        np.testing.assert_allclose(weights[[0, -1]], [2 / 3, 2], 0.02)

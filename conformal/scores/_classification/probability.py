@@ -9,6 +9,7 @@ import numpy as np
 from conformal._arrays import namespace, pick, widest
 from conformal._backends import backend_of
 from conformal._inputs.schema import InputKind
+from conformal._kernels import compiled
 from conformal._kernels.rounding import Rounding
 from conformal._tasks.hooks import ScoreTags, Widener
 from conformal._typing import Array
@@ -52,6 +53,9 @@ class LAC(UnitScaleScore):
         if not backend_of(y_pred).is_numpy or threshold.size > 1:
             return None
         return y_pred >= _least_probability(threshold.item(), y_pred.dtype)
+
+    def __conformal_formula__(self) -> bytes:
+        return compiled.LAC
 
     def winner_confidence(self, y_pred: Array, lowest_score: Array) -> Array:
         return widest(namespace(y_pred).max(y_pred, axis=1))

@@ -1,0 +1,145 @@
+/* Scores and sets of the ranked scores and LAC, a row at a time. compiled.py is its only caller. */
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "basics.h"
+
+enum { SCORES, SETS, SOFTMAX };
+enum { PORTABLE, AVX2, AVX512 };
+enum { MOST_CLASSES = 1 << 21 }; /* beyond which sums on the grids could be inexact */
+
+typedef struct {
+    int kind, n_classes, n_steps; /* no steps stand for LAC */
+    Py_ssize_t n_rows;
+    bool is_double, noise_by_row, threshold_by_row;
+    const void *rows;
+    double temperature; /* 0 if the rows are probabilities */
+    const Step *steps;
+    const double *noise; /* NULL to hash each row with the key */
+    uint32_t key;
+    const int64_t *labels;
+    const double *thresholds;
+    void *out, *found;
+    double *probabilities, cut;
+} Job;
+
+typedef struct { double least, top, total; uint32_t hash; } Summary;
+
+/* Stricter than checks.py, by more than the error of either sum. */
+INLINE bool are_probabilities(Summary seen, int n) {
+    const double tolerance = (n <= 100 ? 0.05 : 0.25) - 1e-3 - n * 0x1p-24;
+    return seen.least >= 0 && seen.top <= 1 && fabs(seen.total - 1) < tolerance;
+}
+
+#define real double
+#define word int64_t
+#define WORD_MAX INT64_MAX
+#define TYPED(name) name##_double
+#include "row.h"
+#undef real
+#undef word
+#undef WORD_MAX
+#undef TYPED
+
+#define real float
+#define word int32_t
+#define WORD_MAX INT32_MAX
+#define TYPED(name) name##_float
+#include "row.h"
+
+INLINE bool work(Job *job) { return job->is_double ? work_double(job) : work_float(job); }
+static bool work_portably(Job *job) { return work(job); }
+
+#if defined(__x86_64__) && defined(__GNUC__)
+__attribute__((target("avx2,bmi"))) static bool work_avx2(Job *job) { return work(job); }
+__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi")))
+static bool work_avx512(Job *job) { return work(job); }
+
+static bool (*const WORKERS[])(Job *) = {work_portably, work_avx2, work_avx512};
+
+static int best_level(void) {
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi")) return PORTABLE;
+    const bool has_avx512 = __builtin_cpu_supports("avx512bw") &&
+                            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return has_avx512 ? AVX512 : AVX2;
+}
+#else
+static bool (*const WORKERS[])(Job *) = {work_portably};
+static int best_level(void) { return PORTABLE; }
+#endif
+
+/* Each step may read only values that are there by then. */
+static bool is_well_formed(const Step *steps, int n_steps) {
+    for (int i = 0; i < n_steps; i++)
+        if (steps[i].a >= N_INPUTS + i || steps[i].b >= N_INPUTS + i || steps[i].c >= N_INPUTS + i)
+            return false;
+    return true;
+}
+
+enum { ROWS, FORMULA, NOISE, TARGETS, OUT, N_BUFFERS };
+
+/* Points the job at its buffers, if their sizes agree. */
+static bool attach(Job *job, const Py_buffer *buffers, Step *steps) {
+    const Py_ssize_t width = job->n_classes, row_bytes = width * (job->is_double ? 8 : 4);
+    if (width < 1 || width > MOST_CLASSES || job->kind < SCORES || job->kind > SOFTMAX) return false;
+    const Py_ssize_t n = job->n_rows = buffers[ROWS].len / row_bytes;
+    const Py_ssize_t out_bytes[] = {[SCORES] = 8, [SETS] = width, [SOFTMAX] = 8 * width};
+    if (buffers[OUT].len != n * out_bytes[job->kind]) return false;
+    if (buffers[FORMULA].len > MOST_STEPS * (Py_ssize_t)sizeof(Step)) return false;
+    job->n_steps = (int)(buffers[FORMULA].len / sizeof(Step));
+    job->steps = memcpy(steps, buffers[FORMULA].buf, buffers[FORMULA].len);
+    job->rows = buffers[ROWS].buf;
+    job->out = buffers[OUT].buf;
+    job->noise = buffers[NOISE].len >= 8 ? buffers[NOISE].buf : NULL;
+    job->noise_by_row = buffers[NOISE].len == 8 * n;
+    job->labels = buffers[TARGETS].buf;
+    job->thresholds = buffers[TARGETS].buf;
+    job->threshold_by_row = buffers[TARGETS].len == 8 * n;
+    const bool has_targets = job->kind == SOFTMAX
+        ? job->temperature != 0
+        : job->threshold_by_row || (job->kind == SETS && buffers[TARGETS].len == 8);
+    return has_targets && is_well_formed(job->steps, job->n_steps);
+}
+
+static PyObject *run(PyObject *module, PyObject *arguments) {
+    Job job = {0};
+    Step steps[MOST_STEPS];
+    Py_buffer buffers[N_BUFFERS];
+    PyObject *result = NULL;
+    int level, is_double;
+    if (!PyArg_ParseTuple(arguments, "iiipdIy*y*y*y*w*", &level, &job.kind, &job.n_classes, &is_double,
+                          &job.temperature, &job.key, &buffers[FORMULA], &buffers[ROWS],
+                          &buffers[NOISE], &buffers[TARGETS], &buffers[OUT]))
+        return NULL;
+    job.is_double = is_double;
+    if (level < PORTABLE || level > best_level() || !attach(&job, buffers, steps)) {
+        PyErr_SetString(PyExc_ValueError, "The kernel's arguments do not fit each other.");
+    } else if (!(job.probabilities = PyMem_Malloc(2 * sizeof(double) * job.n_classes))) {
+        PyErr_NoMemory();
+    } else {
+        bool is_done;
+        job.found = job.probabilities + job.n_classes;
+        Py_BEGIN_ALLOW_THREADS
+        is_done = WORKERS[level](&job);
+        Py_END_ALLOW_THREADS
+        PyMem_Free(job.probabilities);
+        result = PyBool_FromLong(is_done);
+    }
+    for (int i = 0; i < N_BUFFERS; i++) PyBuffer_Release(&buffers[i]);
+    return result;
+}
+
+static PyObject *level_of_this_cpu(PyObject *module, PyObject *unused) {
+    return PyLong_FromLong(best_level());
+}
+
+static PyMethodDef FUNCTIONS[] = {
+    {"run", run, METH_VARARGS, NULL},
+    {"best_level", level_of_this_cpu, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = FUNCTIONS};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&MODULE); }
