@@ -26,8 +26,8 @@ def import_both():
     """Return release 0.1 and this one. They share a name, so the first is forgotten again."""
     command = ["git", "archive", RELEASE, "conformal"]
     archive = subprocess.check_output(command, cwd=Path(__file__).parents[1])
-    with tempfile.TemporaryDirectory() as folder:
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder, filter="data")
         sys.path.insert(0, folder)
         released = importlib.import_module("conformal")
         sys.path.remove(folder)

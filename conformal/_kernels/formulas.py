@@ -22,7 +22,9 @@ def record(formula: Callable[..., Any]) -> bytes | None:
     """Return the steps of `formula(mass, rank, p, top, u)`, or None if it takes any other kind."""
     steps: list[bytes] = []
     try:
-        last = formula(*(_Value(steps, place) for place in range(_N_INPUTS))) * 1.0
+        last = formula(*(_Value(steps, place) for place in range(_N_INPUTS)))
+        if last.place != _N_INPUTS + len(steps) - 1 or not steps or steps[-1][0] == _CONSTANT:
+            last = last * 1.0  # the score must be what the last step computes
     except Exception:  # any real fault shows again when NumPy runs the formula
         return None
     return b"".join(steps) if isinstance(last, _Value) and len(steps) <= _MOST_STEPS else None

@@ -125,7 +125,8 @@ def _stacked(old: Any, new: Any) -> tuple[Any, list[int]]:
         nw.from_native(each, pass_through=True, eager_only=True) for each in (old, new)
     )
     if not (isinstance(first, nw.DataFrame) and type(old) is type(new)):
-        return np.concatenate([old, np.asarray(new)[..., order]]), sizes
+        X = np.concatenate([old, np.asarray(new)[..., order]])
+        return X[:, None] if X.ndim == 1 and X.dtype.kind in "biuf" else X, sizes
     second = second[:, order]
     both = nw.concat([first, second.rename(dict(zip(second.columns, first.columns, strict=True)))])
     # pandas drops the dtype of categories that differ.

@@ -12,14 +12,11 @@
 
 /* Everything is inlined into one function for each instruction set, and vectorised there. */
 #ifdef _MSC_VER
-#include <intrin.h>
 #define INLINE static __forceinline
 #define PREFETCH(address) (void)(address)
-INLINE int lowest_bit(uint64_t word) { unsigned long at; _BitScanForward64(&at, word); return at; }
 #else
 #define INLINE static inline __attribute__((always_inline))
-#define PREFETCH(address) __builtin_prefetch(address, 0, 2)
-INLINE int lowest_bit(uint64_t word) { return __builtin_ctzll(word); }
+#define PREFETCH(address) __builtin_prefetch((const void *)(address))
 #endif
 
 INLINE int32_t bits_float(float x) { int32_t bits; memcpy(&bits, &x, 4); return bits; }
@@ -30,16 +27,6 @@ INLINE double as_double(int64_t bits) { double x; memcpy(&x, &bits, 8); return x
 /* A probability as a whole number of steps of 2**-52. Sums of those are exact in any order. */
 INLINE int64_t steps(double p) { return bits_double(p + 1) - bits_double(1); }
 INLINE double from_steps(int64_t count) { return (double)count * 0x1p-52; }
-
-/* One bit for each of 64 bytes that are 0 or 1. */
-INLINE uint64_t packed(const uint8_t *flags) {
-    uint64_t all = 0, word;
-    for (int at = 0; at < 64; at += 8) {
-        memcpy(&word, flags + at, 8);
-        all |= (word * 0x0102040810204080 >> 56) << at;
-    }
-    return all;
-}
 
 /* See noise.py. */
 INLINE uint32_t hash_entry(float x) {
@@ -53,42 +40,44 @@ INLINE double uniform(uint32_t word) {
     return ((word ^ word >> 16) >> 8) * 0x1p-24;
 }
 
-/* See formulas.py. Each step appends a value to the five that a score starts from. */
+/* See formulas.py. Step i writes value N_INPUTS + i, and the last one is the score. */
 enum { CONSTANT, ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, LESS, AT_MOST, EQUAL, WHERE };
-enum { N_INPUTS = 5, MOST_STEPS = 64 };
+enum { MASS, RANK, P, TOP, U, N_INPUTS, MOST_STEPS = 64 };
 
 typedef struct { uint16_t operation, a, b, c; double constant; } Step;
+typedef struct { uint16_t operation, a, b, c, result; } Operation;
 
-/* A formula, with what is the same for all the classes of a row. */
-typedef struct { const Step *steps; int n_steps; double top, u; } Scorer;
+/* The constants are in place already, so only the other steps are listed. */
+typedef struct {
+    int n_steps;
+    Operation steps[MOST_STEPS];
+    double values[N_INPUTS + MOST_STEPS];
+} Formula;
 
 /* The classes that are more probable than some other. */
 typedef struct { int64_t mass, count; } Above;
 
-INLINE double score_of(const Scorer *scorer, Above above, double p) {
-    double values[N_INPUTS + MOST_STEPS], *next = values + N_INPUTS;
-    values[0] = from_steps(above.mass);
-    values[1] = (double)(above.count + 1);
-    values[2] = from_steps(steps(p));
-    values[3] = from_steps(steps(scorer->top));
-    values[4] = scorer->u;
-    for (const Step *step = scorer->steps; step < scorer->steps + scorer->n_steps; step++, next++) {
-        double a = values[step->a], b = values[step->b];
-        switch (step->operation) {
-        case ADD: *next = a + b; break;
-        case SUBTRACT: *next = a - b; break;
-        case MULTIPLY: *next = a * b; break;
-        case DIVIDE: *next = a / b; break;
-        case MAXIMUM: *next = a > b || a != a ? a : b; break;
-        case MINIMUM: *next = a < b || a != a ? a : b; break;
-        case LESS: *next = a < b; break;
-        case AT_MOST: *next = a <= b; break;
-        case EQUAL: *next = a == b; break;
-        case WHERE: *next = a != 0 ? b : values[step->c]; break;
-        default: *next = step->constant;
-        }
+INLINE double score_of(Formula *formula, Above above, double p) {
+    double *values = formula->values, last = 0;
+    values[MASS] = from_steps(above.mass);
+    values[RANK] = (double)(above.count + 1);
+    values[P] = from_steps(steps(p));
+    for (int i = 0; i < formula->n_steps; i++) {
+        const int operation = formula->steps[i].operation;
+        const double a = values[formula->steps[i].a], b = values[formula->steps[i].b];
+        values[formula->steps[i].result] = last =
+            operation == ADD        ? a + b
+            : operation == MULTIPLY ? a * b
+            : operation == SUBTRACT ? a - b
+            : operation == MAXIMUM  ? (a > b || a != a ? a : b)
+            : operation == WHERE    ? (a != 0 ? b : values[formula->steps[i].c])
+            : operation == EQUAL    ? a == b
+            : operation == DIVIDE   ? a / b
+            : operation == MINIMUM  ? (a < b || a != a ? a : b)
+            : operation == LESS     ? a < b
+                                    : a <= b;
     }
-    return next[-1];
+    return last;
 }
 
 /* See softmax.py. x is at most zero. */

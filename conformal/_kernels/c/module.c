@@ -9,13 +9,27 @@ enum { SCORES, SETS, SOFTMAX };
 enum { PORTABLE, AVX2, AVX512 };
 enum { MOST_CLASSES = 1 << 21 }; /* beyond which sums on the grids could be inexact */
 
+/* A row is read in runs, whose sums fit 32 bits, while later bytes are on their way. */
+enum { RUN = 256, AHEAD = 4096, PADDING = 16 };
+#define PADDED(n) (((n) + PADDING - 1) & -PADDING)
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <immintrin.h>
+#define HAS_DISPATCH 1
+#define WITH_AVX2 __attribute__((target("avx2,popcnt")))
+#define WITH_AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi2,popcnt")))
+static uint8_t SET_BITS[256][8]; /* the places of each byte's ones */
+#else
+#define HAS_DISPATCH 0
+#endif
+
 typedef struct {
-    int kind, n_classes, n_steps; /* no steps stand for LAC */
+    int level, kind, n_classes;
     Py_ssize_t n_rows;
     bool is_double, noise_by_row, threshold_by_row;
     const void *rows;
     double temperature; /* 0 if the rows are probabilities */
-    const Step *steps;
+    Formula formula; /* without steps for LAC */
     const double *noise; /* NULL to hash each row with the key */
     uint32_t key;
     const int64_t *labels;
@@ -36,30 +50,34 @@ INLINE bool are_probabilities(Summary seen, int n) {
 #define word int64_t
 #define WORD_MAX INT64_MAX
 #define TYPED(name) name##_double
+#define SIMD(name) name##_pd
+#define SIMD_MASK(name) name##_pd_mask
 #include "row.h"
 #undef real
 #undef word
 #undef WORD_MAX
 #undef TYPED
+#undef SIMD
+#undef SIMD_MASK
 
 #define real float
 #define word int32_t
 #define WORD_MAX INT32_MAX
 #define TYPED(name) name##_float
+#define SIMD(name) name##_ps
+#define SIMD_MASK(name) name##_ps_mask
 #include "row.h"
 
 INLINE bool work(Job *job) { return job->is_double ? work_double(job) : work_float(job); }
 static bool work_portably(Job *job) { return work(job); }
 
-#if defined(__x86_64__) && defined(__GNUC__)
-__attribute__((target("avx2,bmi"))) static bool work_avx2(Job *job) { return work(job); }
-__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi")))
-static bool work_avx512(Job *job) { return work(job); }
-
+#if HAS_DISPATCH
+WITH_AVX2 static bool work_avx2(Job *job) { return work(job); }
+WITH_AVX512 static bool work_avx512(Job *job) { return work(job); }
 static bool (*const WORKERS[])(Job *) = {work_portably, work_avx2, work_avx512};
 
 static int best_level(void) {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi")) return PORTABLE;
+    if (!__builtin_cpu_supports("avx2")) return PORTABLE;
     const bool has_avx512 = __builtin_cpu_supports("avx512bw") &&
                             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     return has_avx512 ? AVX512 : AVX2;
@@ -70,25 +88,29 @@ static int best_level(void) { return PORTABLE; }
 #endif
 
 /* Each step may read only values that are there by then. */
-static bool is_well_formed(const Step *steps, int n_steps) {
-    for (int i = 0; i < n_steps; i++)
-        if (steps[i].a >= N_INPUTS + i || steps[i].b >= N_INPUTS + i || steps[i].c >= N_INPUTS + i)
-            return false;
+static bool read_formula(Formula *formula, const Py_buffer *buffer) {
+    if (buffer->len > MOST_STEPS * (Py_ssize_t)sizeof(Step)) return false;
+    for (int i = 0; i < buffer->len / (Py_ssize_t)sizeof(Step); i++) {
+        const uint16_t result = (uint16_t)(N_INPUTS + i);
+        Step step;
+        memcpy(&step, (const char *)buffer->buf + i * sizeof(Step), sizeof(Step));
+        if (step.a >= result || step.b >= result || step.c >= result) return false;
+        formula->values[result] = step.constant;
+        if (step.operation != CONSTANT)
+            formula->steps[formula->n_steps++] = (Operation){step.operation, step.a, step.b, step.c, result};
+    }
     return true;
 }
 
 enum { ROWS, FORMULA, NOISE, TARGETS, OUT, N_BUFFERS };
 
 /* Points the job at its buffers, if their sizes agree. */
-static bool attach(Job *job, const Py_buffer *buffers, Step *steps) {
+static bool attach(Job *job, const Py_buffer *buffers) {
     const Py_ssize_t width = job->n_classes, row_bytes = width * (job->is_double ? 8 : 4);
     if (width < 1 || width > MOST_CLASSES || job->kind < SCORES || job->kind > SOFTMAX) return false;
     const Py_ssize_t n = job->n_rows = buffers[ROWS].len / row_bytes;
     const Py_ssize_t out_bytes[] = {[SCORES] = 8, [SETS] = width, [SOFTMAX] = 8 * width};
     if (buffers[OUT].len != n * out_bytes[job->kind]) return false;
-    if (buffers[FORMULA].len > MOST_STEPS * (Py_ssize_t)sizeof(Step)) return false;
-    job->n_steps = (int)(buffers[FORMULA].len / sizeof(Step));
-    job->steps = memcpy(steps, buffers[FORMULA].buf, buffers[FORMULA].len);
     job->rows = buffers[ROWS].buf;
     job->out = buffers[OUT].buf;
     job->noise = buffers[NOISE].len >= 8 ? buffers[NOISE].buf : NULL;
@@ -99,29 +121,28 @@ static bool attach(Job *job, const Py_buffer *buffers, Step *steps) {
     const bool has_targets = job->kind == SOFTMAX
         ? job->temperature != 0
         : job->threshold_by_row || (job->kind == SETS && buffers[TARGETS].len == 8);
-    return has_targets && is_well_formed(job->steps, job->n_steps);
+    return has_targets && read_formula(&job->formula, &buffers[FORMULA]);
 }
 
 static PyObject *run(PyObject *module, PyObject *arguments) {
     Job job = {0};
-    Step steps[MOST_STEPS];
     Py_buffer buffers[N_BUFFERS];
     PyObject *result = NULL;
-    int level, is_double;
-    if (!PyArg_ParseTuple(arguments, "iiipdIy*y*y*y*w*", &level, &job.kind, &job.n_classes, &is_double,
+    int is_double;
+    if (!PyArg_ParseTuple(arguments, "iiipdIy*y*y*y*w*", &job.level, &job.kind, &job.n_classes, &is_double,
                           &job.temperature, &job.key, &buffers[FORMULA], &buffers[ROWS],
                           &buffers[NOISE], &buffers[TARGETS], &buffers[OUT]))
         return NULL;
     job.is_double = is_double;
-    if (level < PORTABLE || level > best_level() || !attach(&job, buffers, steps)) {
+    if (job.level < PORTABLE || job.level > best_level() || !attach(&job, buffers)) {
         PyErr_SetString(PyExc_ValueError, "The kernel's arguments do not fit each other.");
-    } else if (!(job.probabilities = PyMem_Malloc(2 * sizeof(double) * job.n_classes))) {
+    } else if (!(job.probabilities = PyMem_Malloc(sizeof(double) * (2 * job.n_classes + PADDING)))) {
         PyErr_NoMemory();
     } else {
         bool is_done;
         job.found = job.probabilities + job.n_classes;
         Py_BEGIN_ALLOW_THREADS
-        is_done = WORKERS[level](&job);
+        is_done = WORKERS[job.level](&job);
         Py_END_ALLOW_THREADS
         PyMem_Free(job.probabilities);
         result = PyBool_FromLong(is_done);
@@ -142,4 +163,11 @@ static PyMethodDef FUNCTIONS[] = {
 
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = FUNCTIONS};
 
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&MODULE); }
+PyMODINIT_FUNC PyInit__native(void) {
+#if HAS_DISPATCH
+    for (int byte = 0; byte < 256; byte++)
+        for (int place = 0, count = 0; place < 8; place++)
+            if (byte >> place & 1) SET_BITS[byte][count++] = place;
+#endif
+    return PyModuleDef_Init(&MODULE);
+}
