@@ -42,4 +42,4 @@ nav:
       - Decisions: [rejection.md, selection.md, outliers.md, probabilities.md, drift.md]
       - With other tools: [sklearn.md, torch.md, jax.md, dask.md, migrating.md]
       - Extending: [writing-scores.md]
-  - Reference: [api.md, glossary.md, performance.md, format.md, architecture.md]
+  - Reference: [api.md, glossary.md, kernel.md, performance.md, format.md, architecture.md]

@@ -13,7 +13,12 @@ jobs:
     runs-on: ubuntu-latest
     strategy:
       matrix:
-        python: ["3.11", "3.13"]
+        include:
+          - python: "3.11"
+          - python: "3.13"
+            kernel: numpy
+    env:
+      CONFORMAL_KERNEL: ${{ matrix.kernel }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
