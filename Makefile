@@ -11,13 +11,17 @@ PINNED_PEERS := puncc==0.9.3 statsforecast==2.1.1
 # Installing builds the kernel.
 BUILD := pyproject.toml setup.py $(wildcard conformal/_kernels/c/*)
 
-.PHONY: demo test sanitize lint docs floors bench clean
+.PHONY: demo test test-all sanitize lint docs floors bench clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python calibrators/demo.py
 
 test: .venv/ready
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+# Also the slowest cases, which tests/conftest.py lists, and more examples for each property.
+test-all: .venv/ready
+	CONFORMAL_TEST_ALL=1 OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
 # The kernel's tests, on a copy that is built with GCC's address and undefined-behaviour checks.
 SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all

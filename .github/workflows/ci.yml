@@ -18,6 +18,7 @@ jobs:
           - python: "3.13"
             kernel: numpy
     env:
+      CONFORMAL_TEST_ALL: 1
       CONFORMAL_KERNEL: ${{ matrix.kernel }}
     steps:
       - uses: actions/checkout@v4

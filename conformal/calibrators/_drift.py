@@ -98,8 +98,7 @@ class DriftMonitor(ScoreCalibrator[Monitoring, DriftState]):
         alarm_at_: The index of the first alarm among all rows given to `update`, or None.
         log_evidence_: The log of the evidence for a change, after each of those rows.
 
-    >>> monitor = DriftMonitor().fit(np.arange(1000) % 10)
-    >>> monitor.update(np.full(20, 50)).alarm_at_
+    >>> DriftMonitor().fit([1, 2, 3] * 300).update([9] * 20).alarm_at_
     1
     """
 

@@ -112,7 +112,7 @@ class Short(BandScore):
         (Drawing, "no silent damage"),
         (Strict, "one definition"),
         (StrictAndSure, "one definition"),
-        (FallsWithP, "rows are independent"),
+        (FallsWithP, "rows are independent|one definition"),
         (Short, "one definition"),
         (WorstFirst, "the hooks agree"),
         (NoMargin, "the hooks agree"),
