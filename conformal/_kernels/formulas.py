@@ -37,6 +37,8 @@ class _Value(NDArrayOperatorsMixin):
         self.steps, self.place, self.is_flag = steps, place, is_flag
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        if ufunc is np.negative and not options:
+            return self * -1.0
         if ufunc in _MIRRORED:
             ufunc, operands = _MIRRORED[ufunc], operands[::-1]
         if method != "__call__" or options or all(map(_is_flag, operands)):  # True + True is True
@@ -72,6 +74,6 @@ def _is_flag(value: Any) -> bool:
 
 
 def _number(value: Any) -> float:
-    if np.ndim(value):
-        raise TypeError("Only single numbers can be recorded.")
+    if np.ndim(value) or np.result_type(value) in (np.float16, np.float32):
+        raise TypeError("Only single numbers in full precision can be recorded.")
     return float(value)

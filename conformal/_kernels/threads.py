@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -38,12 +39,12 @@ def all_in_threads(work: Callable[[int], bool], n_parts: int) -> bool:
         finally:
             list(parts)  # leaves none for the others
 
-    helpers = [
-        threading.Thread(target=keep_working) for _ in range(min(allowed_threads(), n_parts) - 1)
-    ]
-    for helper in helpers:
-        helper.start()
+    helpers = []
     try:
+        with suppress(RuntimeError):  # the system has no thread to spare
+            for _ in range(min(allowed_threads(), n_parts) - 1):
+                (helper := threading.Thread(target=keep_working)).start()
+                helpers.append(helper)
         keep_working()
     finally:
         for helper in helpers:

@@ -1,7 +1,6 @@
 """The base of scores that depend on the classes ranked above a label."""
 
 from abc import abstractmethod
-from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,7 +29,7 @@ class RankedScore(ClassificationScore):
         """Score classes by their standing, entry by entry.
 
         The score must never fall from a more probable class to a less probable one, nor when any
-        one of `mass`, `rank`, `p` and `u` rises.
+        one of `mass`, `rank`, `p` and `u` rises. Rounding can take `mass` a little above one.
 
         Args:
             standing: Where the classes stand.
@@ -59,21 +58,19 @@ class RankedScore(ClassificationScore):
     def __conformal_formula__(self) -> bytes | None:
         hooks = "score", "select_labels"
         is_plain = all(getattr(type(self), name) is getattr(RankedScore, name) for name in hooks)
-        return _recorded(self) if is_plain else None
+        return self._recorded() if is_plain else None
 
     def _steps(self, y_pred: Array) -> bytes | None:
-        return _recorded(self) if compiled.takes(y_pred) else None
+        return self._recorded() if compiled.takes(y_pred) else None
+
+    def _recorded(self) -> bytes | None:
+        def formula(mass: Any, rank: Any, p: Any, top: Any, u: Any) -> Any:
+            return self.score_standing(Standing(mass, rank, p, top), u if self.randomized else 1.0)
+
+        return formulas.record(formula)
 
     def _column(self, u: Array) -> Array:
         if not self.randomized:
             return u
         is_lone = isinstance(u, np.ndarray) and len(u) == 1
         return u[0] if is_lone else u[:, None]  # NumPy is quicker with a scalar
-
-
-@lru_cache(maxsize=64)
-def _recorded(score: RankedScore) -> bytes | None:
-    def formula(mass: Any, rank: Any, p: Any, top: Any, u: Any) -> Any:
-        return score.score_standing(Standing(mass, rank, p, top), u if score.randomized else 1.0)
-
-    return formulas.record(formula)

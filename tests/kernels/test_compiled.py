@@ -187,7 +187,11 @@ def test_softmax_is_accurate(rng, on_every_path):
 def test_a_user_s_formula_is_replayed_or_left_to_numpy(rng, on_every_path):
     class Replayed(RankedScore):
         def score_standing(self, standing, u):
-            capped = np.minimum(standing.rank / 3, 7) + (standing.rank >= 4) * 0.1
+            capped = (
+                -np.maximum(-standing.rank / 3, -7)
+                + np.minimum(standing.rank, 2)
+                + (standing.rank >= 4) * 0.1
+            )
             return np.where(standing.mass > 0.5, 2 * standing.mass, standing.mass) + capped
 
     class Overriding(Replayed):
@@ -202,9 +206,26 @@ def test_a_user_s_formula_is_replayed_or_left_to_numpy(rng, on_every_path):
         lambda mass, *_: mass if mass > 0 else -mass,
         lambda mass, *_: (mass > 0) + (mass > 1),
         lambda mass, *_: np.asarray(mass),
+        lambda mass, *_: (mass > 0) * np.float32(0.1),
         lambda mass, *_: math.prod([mass] * 99),
     ]:
         assert formulas.record(formula) is None
+
+
+def test_no_class_beyond_the_last_is_scored_and_no_old_formula_is_replayed(rng, on_every_path):
+    class Odds(RankedScore):
+        scale: list[np.ndarray]
+
+        def score_standing(self, standing, u):
+            return self.scale[0][0] * standing.mass / (1 - standing.mass)
+
+    probs, scale = np.float32(rng.dirichlet(np.ones(3), 300)), np.ones(2)
+    for scale[0] in 1, 5:
+        score = Odds(scale=[scale])
+        found = on_every_path(
+            lambda score=score: score.select_labels(probs, np.array([[2.0]]), 1.0)
+        )
+        np.testing.assert_array_equal(found, score.score_all(probs, 1.0) <= 2)
 
 
 def test_it_says_which_is_in_use(monkeypatch):

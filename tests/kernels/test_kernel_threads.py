@@ -52,6 +52,15 @@ def test_every_thread_works_and_none_outlives_the_call(many_parts):
     assert threading.active_count() == before
 
 
+def test_the_caller_works_alone_if_no_thread_can_start(many_parts):
+    before, done = threading.stack_size(1 << 60), []
+    try:
+        assert threads.all_in_threads(lambda part: done.append(threading.get_ident()) is None, 5)
+    finally:
+        threading.stack_size(before)
+    assert done == [threading.get_ident()] * 5
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork.")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_after_a_fork(many_parts, rng):

@@ -97,7 +97,8 @@ static bool read_formula(Formula *formula, const Py_buffer *buffer) {
         if (step.a >= result || step.b >= result || step.c >= result) return false;
         formula->values[result] = step.constant;
         if (step.operation != CONSTANT)
-            formula->steps[formula->n_steps++] = (Operation){step.operation, step.a, step.b, step.c, result};
+            formula->steps[formula->n_steps++] =
+                (Operation){step.operation, step.a, step.b, step.c, result};
     }
     return true;
 }
@@ -129,8 +130,8 @@ static PyObject *run(PyObject *module, PyObject *arguments) {
     Py_buffer buffers[N_BUFFERS];
     PyObject *result = NULL;
     int is_double;
-    if (!PyArg_ParseTuple(arguments, "iiipdIy*y*y*y*w*", &job.level, &job.kind, &job.n_classes, &is_double,
-                          &job.temperature, &job.key, &buffers[FORMULA], &buffers[ROWS],
+    if (!PyArg_ParseTuple(arguments, "iiipdIy*y*y*y*w*", &job.level, &job.kind, &job.n_classes,
+                          &is_double, &job.temperature, &job.key, &buffers[FORMULA], &buffers[ROWS],
                           &buffers[NOISE], &buffers[TARGETS], &buffers[OUT]))
         return NULL;
     job.is_double = is_double;

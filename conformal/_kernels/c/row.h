@@ -61,7 +61,8 @@ INLINE Above TYPED(above)(const real *restrict p, int n, real bound) {
  *
  * A weighted quickselect whose pivots halve the range of bits. So no row takes more rounds than a
  * float has bits, and a tie goes in one. */
-INLINE real TYPED(select)(Job *job, int n, word low, word high, double threshold, Above known, real cut) {
+INLINE real TYPED(select)(Job *job, int n, word low, word high, double threshold, Above known,
+                          real cut) {
     real *p = job->found;
     while (n > 0) {
         const word middle = low + (high - low) / 2;
@@ -102,10 +103,11 @@ INLINE real TYPED(ranked_cut)(Job *job, const real *p, real top, double threshol
     for (int band = 0;; band++, high = low, low = band < 2 ? low / 4 : 0) {
         low = low < top ? low : top;
         const int n = TYPED(gather)(job->level, p, job->n_classes, low, high, job->found);
-        const Above all = {known.mass + TYPED(above)(job->found, PADDED(n), 0).mass, known.count + n};
-        if (low == 0 || score_of(formula, all, 0) > threshold)
-            return TYPED(select)(job, n, TYPED(bits)(low), TYPED(bits)(band ? high : top), threshold,
-                                 known, high);
+        const int64_t mass = TYPED(above)(job->found, PADDED(n), 0).mass;
+        const Above all = {known.mass + mass, known.count + n};
+        if (all.count == job->n_classes || score_of(formula, all, 0) > threshold)
+            return TYPED(select)(job, n, TYPED(bits)(low), TYPED(bits)(band ? high : top),
+                                 threshold, known, high);
         known = all;
     }
 }
@@ -129,7 +131,8 @@ INLINE void TYPED(answer)(Job *job, Py_ssize_t at, const real *restrict p, real 
     if (job->kind == SCORES) {
         const real own = p[job->labels[at]];
         const Above above = is_ranked && own < top ? TYPED(above)(p, n, own) : (Above){0, 0};
-        ((double *)job->out)[at] = is_ranked ? score_of(&job->formula, above, own) : 1 - (double)own;
+        ((double *)job->out)[at] =
+            is_ranked ? score_of(&job->formula, above, own) : 1 - (double)own;
         return;
     }
     uint8_t *restrict mask = (uint8_t *)job->out + at * n;
