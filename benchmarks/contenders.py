@@ -24,12 +24,11 @@ def ours_under_jit(score, y_pred, y_true):
     from conformal import Calibrator, conformal_quantile, get_score
 
     if score not in _compiled:
-        structure = jax.tree.structure(Calibrator(score).fit(y_pred[:99], y_true[:99]).to_jax())
+        snapshot = Calibrator(score).fit(y_pred[:99], y_true[:99]).to_jax()
+        (_, *rest), structure = jax.tree.flatten(snapshot)
         _compiled[score] = (
             jax.jit(lambda p, y: conformal_quantile(get_score(score)(p, y), ALPHA)),
-            jax.jit(
-                lambda q, p: structure.unflatten([q[None, None], len(y_true), None]).predict(p)
-            ),
+            jax.jit(lambda q, p: structure.unflatten([q[None, None], *rest]).predict(p)),
         )
     fit, predict = _compiled[score]
     threshold = fit(y_pred, y_true)

@@ -1,8 +1,7 @@
 """Next-token sets for distilgpt2, with 50,257 classes, calibrated through partial_fit."""
 
 import argparse
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from common import duration, print_machine, print_table
+from common import print_machine, print_table
 from conformal import Calibrator
 
 MODEL, CONTEXT, PASSAGES = "distilbert/distilgpt2", 128, 160
@@ -22,21 +21,19 @@ def rows(text):
     passages = passages[np.random.default_rng(0).permutation(len(passages))[:PASSAGES]]
     model = AutoModelForCausalLM.from_pretrained(MODEL).eval()
     calibrators = {name: Calibrator(name) for name in ("lac", "aps", "raps")}
-    seconds, outcomes = Counter(), defaultdict(list)
+    outcomes = defaultdict(list)
     for index, passage in enumerate(passages):
         with torch.no_grad():
             probs, y = model(passage[None]).logits[0, :-1].softmax(dim=1), passage[1:]
         for name, calibrator in calibrators.items():
-            start, fitting = time.perf_counter(), index < len(passages) // 2
+            fitting = index < len(passages) // 2
             result = calibrator.partial_fit(probs, y) if fitting else calibrator.predict(probs)
-            seconds[name, fitting] += time.perf_counter() - start
             if not fitting:
                 outcomes[name].append([result.contains(y), result.sizes])
     for name, calibrator in calibrators.items():
         covered, sizes = np.hstack(outcomes[name])
-        times = seconds[name, True] / calibrator.n_, seconds[name, False] / len(sizes)
         figures = f"{covered.mean():.3f}", f"{sizes.mean():.0f}", f"{np.median(sizes):.0f}"
-        yield name, f"{calibrator.n_:,} + {len(sizes):,}", *figures, *map(duration, times)
+        yield name, f"{calibrator.n_:,} + {len(sizes):,}", *figures
 
 
 if __name__ == "__main__":
@@ -44,14 +41,6 @@ if __name__ == "__main__":
     parser.add_argument("--text", type=Path, help="by default, the Python language reference")
     path = parser.parse_args().text
     print_machine("torch", "transformers")
-    header = [
-        "Score",
-        "Tokens",
-        "Coverage",
-        "Mean size",
-        "Median",
-        "Fit, a token",
-        "Predict, a token",
-    ]
+    header = ["Score", "Tokens", "Coverage", "Mean size", "Median"]
     text = path.read_text("utf-8") if path else "\n".join(dict.fromkeys(topics.values()))
     print_table(header, rows(" ".join(text.split())))

@@ -83,7 +83,7 @@ def against_peers():
             partial(fit_and_predict, lib, score, *(jax.device_put(data) if lib is JIT else data))
             for lib in libraries
         ]
-        times = median_times(runs, 5 if score in ("raps", "aps") else 11)
+        times = median_times(runs, 3 if score in ("raps", "aps") else 11)
         for library, run, seconds in zip(libraries, runs, times, strict=True):
             covered, size = c.coverage_and_size(run(), y_new)
             yield (

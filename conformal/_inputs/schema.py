@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from conformal._arrays import squeeze_column
 from conformal._errors import preview, warn
 from conformal._inputs.classes import (
@@ -180,7 +182,7 @@ def classification_schema(
         classes = classes_of_prototypes(column_labels, classes, values)
     elif classes is None:
         classes = classes_from_names(names, y_true) if names and are_named else None
-        classes = classes or Labels.of(range(width))
+        classes = classes or Labels(np.arange(width))
     elif len(classes) != width:
         raise ValueError(
             f"y_pred has shape {y_pred.values.shape}, but classes names {len(classes)} columns. "
