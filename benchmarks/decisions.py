@@ -144,12 +144,14 @@ def shift(folder):
     X, y = table[:, 1:], table[:, 0]
     train, rest = np.split(rng.permutation(len(y)), [10_000])
     y_pred = HistGradientBoostingRegressor(random_state=0).fit(X[train], y[train]).predict(X)
-    tilt = np.exp(4 * pd.Series(X[:, 3]).rank(pct=True).to_numpy())
+    tilt = np.exp(-np.abs(y_pred - 10) / 2)  # towards the middle, where the model errs most
     for seed in range(20):
         old, pool = np.split(rng.permutation(rest), [2000])
         new, figures = rng.choice(pool, 2000, p=tilt[pool] / tilt[pool].sum()), []
-        estimated = shift_weights(X[old], X[new], random_state=seed)
-        for at_fit, at_predict in (None, None), estimated, (tilt[old], tilt[new]):
+        estimated = [
+            shift_weights(Z[old], Z[new], random_state=seed) for Z in (X, np.c_[X, y_pred])
+        ]
+        for at_fit, at_predict in (None, None), *estimated, (tilt[old], tilt[new]):
             calibrator = Calibrator("absolute_difference").fit(y_pred[old], y[old], weights=at_fit)
             figures.append(
                 calibrator.predict(y_pred[new], weights=at_predict).contains(y[new]).mean()
@@ -170,4 +172,7 @@ if __name__ == "__main__":
     print_table(["Library", "Time", "Largest error"], probabilities())
     print_table(["Monitor", "False alarms", "Delay, shifted", "Delay, doubled"], drift())
     print_table(["Rows", "Time"], long_streams())
-    print_table(["No weights", "`shift_weights`", "The true weights"], shift(folder))
+    print_table(
+        ["No weights", "From the features", "With the prediction too", "The true weights"],
+        shift(folder),
+    )
