@@ -91,9 +91,7 @@ def _folds(X: Any, is_new: Array, rng: Any) -> Array:
     first[order] = np.maximum(*counts)[order].cumsum()
     keys = 2 * kinds + is_new
     by_key = np.argsort(keys, kind="stable")
-    copies_before = (np.arange(len(keys)) - np.searchsorted(keys[by_key], keys[by_key]))[
-        by_key.argsort()
-    ]
+    copies_before = by_key.argsort() - np.searchsorted(keys[by_key], keys)
     return (first[kinds] + copies_before) % _FOLDS
 
 
@@ -106,9 +104,8 @@ def _coded(old: Any, new: Any) -> tuple[Array, list[int]]:
     others = [second.columns[at] for at in order] if order else second.columns
     columns = [np.concatenate(pair) for pair in zip(first.columns, others, strict=True)]
     table = Table(Columns(tuple(range(len(columns))), columns))
-    return np.column_stack(table.coded(table.learn_coding(np.arange(sum(sizes))))).astype(
-        float
-    ), sizes
+    coding = table.learn_coding(np.arange(sum(sizes)))
+    return np.column_stack(table.coded(coding)).astype(float), sizes
 
 
 def _stacked(old: Any, new: Any) -> tuple[Any, list[int]]:
