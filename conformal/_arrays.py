@@ -1,13 +1,15 @@
 """Small operations on the arrays of any back end."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from conformal._backends import backend_of
 from conformal._typing import Array
+
+T = TypeVar("T")
 
 # Small enough to stay in cache between passes, and large enough to hide Python's overhead.
 BLOCK_BYTES = 1 << 21
@@ -79,3 +81,16 @@ def sample_rows(n_rows: int, count: int = 24) -> Array:
     """Return a few rows, evenly spread."""
     count = min(n_rows, count)
     return np.arange(count) * n_rows // max(count, 1)
+
+
+def stacked(
+    parts: tuple[T, ...],
+    new: T,
+    join: Callable[[list[T]], T],
+    size: Callable[[Any], int] = len,
+    largest: float = math.inf,
+) -> tuple[T, ...]:
+    """Append a part. Those of like size, up to `largest`, are joined, so there are never many."""
+    while parts and size(parts[-1]) <= min(2 * size(new), largest):
+        parts, new = parts[:-1], join([parts[-1], new])
+    return (*parts, new)

@@ -1,10 +1,10 @@
 """A test of exchangeability that may be looked at after every row (Vovk, 2021)."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from conformal._arrays import stacked
 from conformal._typing import Array
 
 # Each bet is that the ranks' normal scores have moved to this mean and standard deviation.
@@ -73,15 +73,6 @@ def p_values(runs: tuple[Array, ...], values: Array, noise: Array) -> Array:
         up_to += run.searchsorted(values, "right")
     n_so_far = sum(map(len, runs)) + np.arange(1, len(values) + 1)
     return np.minimum((below + noise * (up_to - below + 1)) / n_so_far, 1 - 2.0**-53)
-
-
-def stacked(
-    parts: tuple[Array, ...], new: Array, join: Callable[[list[Array]], Array] = np.concatenate
-) -> tuple[Array, ...]:
-    """Append an array. Those of like size are joined, so that there are never many."""
-    while parts and len(parts[-1]) <= 2 * len(new):
-        parts, new = parts[:-1], join([parts[-1], new])
-    return (*parts, new)
 
 
 def _merged(runs: list[Array]) -> Array:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from conformal._arrays import stacked
 from conformal._inputs.per_row import PerRow
 from conformal._typing import Array
 
@@ -81,7 +82,5 @@ class CalibrationData(NamedTuple):
 
 
 def piled(parts: tuple[CalibrationData, ...], new: CalibrationData) -> tuple[CalibrationData, ...]:
-    """Append rows. Small parts of like size are joined, so that there are never many."""
-    while parts and parts[-1].n_rows <= min(2 * new.n_rows, _LARGE_PART):
-        parts, new = parts[:-1], CalibrationData.join([parts[-1], new])
-    return (*parts, new)
+    """Append rows. Large parts are never copied, since they may fill the memory."""
+    return stacked(parts, new, CalibrationData.join, lambda part: part.n_rows, _LARGE_PART)

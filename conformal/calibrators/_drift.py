@@ -6,14 +6,14 @@ from typing import Any, Literal, NamedTuple, Self, final
 import numpy as np
 from pydantic import NonNegativeInt
 
-from conformal._arrays import as_columns, read_only, to_numpy
+from conformal._arrays import as_columns, read_only, stacked, to_numpy
 from conformal._errors import names_misspelt_keywords, warn
 from conformal._format.header import Precision, Record, Saved
 from conformal._inputs.finite import Finite
 from conformal._kernels import noise
 from conformal._kernels.rounding import coarsest
 from conformal._options import Level, Options, changed_options
-from conformal._stats.martingale import N_BETS, Martingale, stacked
+from conformal._stats.martingale import N_BETS, Martingale
 from conformal._tasks.options import SharedOptions
 from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
@@ -57,7 +57,8 @@ class DriftState(NamedTuple):
         alarms = np.flatnonzero(evidence >= -math.log(options.false_alarm))
         if record.alarm_at is None and len(alarms):
             record = record.model_copy(update={"alarm_at": first + int(alarms[0])})
-        return DriftState(self.task, record, martingales, stacked(self.evidence, evidence))
+        parts = stacked(self.evidence, evidence, np.concatenate)
+        return DriftState(self.task, record, martingales, parts)
 
     @property
     def log_evidence(self) -> Array:

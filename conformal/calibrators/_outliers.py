@@ -1,6 +1,7 @@
 """Flags rows that are stranger than normal ones, with few false alarms."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self, final
 
 import numpy as np
@@ -49,9 +50,12 @@ class OutlierState:
 
     scores: Array
     codes: Array
-    groups: Labels | None
     record: _OutlierRecord
     _sorted: dict[str, SortedScores] = field(default_factory=dict)
+
+    @cached_property
+    def groups(self) -> Labels | None:
+        return from_items(self.record.groups)
 
     def sorted_in(self, precision: str) -> SortedScores:
         if precision not in self._sorted:
@@ -117,10 +121,8 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
         Returns:
             This detector.
         """
-        read, given = (
-            Finite.column(scores, "scores").require_rows(),
-            without_none({"groups": groups}),
-        )
+        read = Finite.column(scores, "scores").require_rows()
+        given = without_none({"groups": groups})
         own = PerRow.read(given, len(read.values), {}).groups
         labels, codes = (own.labels, own.codes) if own else (None, np.zeros(len(read.values), int))
         record = _OutlierRecord.model_validate(
@@ -130,10 +132,10 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
                 "names": names_by_argument(given),
             }
         )
-        if set(np.unique(read.values)) == {-1, 1}:
+        if (np.abs(read.values) == 1).all() and np.ptp(read.values):
             warn("scores holds only -1 and 1, as predict gives. Pass the model's score_samples.")
         self._warn_if_too_few(np.bincount(codes), labels)
-        self._core.replace(OutlierState(self._options.sign * read.values, codes, labels, record))
+        self._core.replace(OutlierState(self._options.sign * read.values, codes, record))
         return self
 
     @under_any_settings
@@ -206,4 +208,4 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
     def _restore(self, saved: Saved, task: Any) -> OutlierState:
         record, shape = _OutlierRecord(**saved.record), (len(saved.arrays["scores"]),)
         codes = saved.positions("groups", shape, len(record.groups or [None]))
-        return OutlierState(saved.floats("scores", shape), codes, from_items(record.groups), record)
+        return OutlierState(saved.floats("scores", shape), codes, record)

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from conformal._results.coverage import Coverage
 from conformal._results.probabilities import Probabilities
 from conformal._typing import ArrayLike
 from conformal.calibrators import DriftMonitor
@@ -23,8 +24,6 @@ def reliability(
     Returns:
         The axes. Calibrated probabilities lie on the diagonal, within their 95% intervals.
     """
-    from scipy.stats import binomtest
-
     if not isinstance(result, Probabilities):
         raise TypeError(f"Pass what VennAbers.predict returns, not {type(result).__name__}.")
     if not len(result) or bins < 1:
@@ -34,7 +33,7 @@ def reliability(
     own = np.unique(np.searchsorted(edges, chance), return_inverse=True)[1]
     counts, hits = np.bincount(own), np.bincount(own, came_true).astype(int)
     given = np.bincount(own, chance) / counts
-    ends = [binomtest(*pair).proportion_ci() for pair in zip(hits, counts, strict=True)]
+    ends = [Coverage(*pair).interval() for pair in zip(hits, counts, strict=True)]
     ax = axes_or_new(ax)
     ax.plot([0, 1], [0, 1], color=INK, linestyle="--", linewidth=1, label="calibrated")
     ax.plot(given, hits / counts, "o-", color=BLUE, label="measured", clip_on=False)
