@@ -1,16 +1,18 @@
 """Prediction sets, intervals and boxes with a finite-sample coverage guarantee."""
 
+from conformal._checks.contract import check_calibrator
 from conformal._errors import ConformalWarning, NotFittedError
 from conformal._exports import publish
-from conformal._forecasts.report import ForecastReport
 from conformal._format import release_0_1
 from conformal._inputs.candidates import pad_candidates
 from conformal._kernels.compiled import kernel_in_use
 from conformal._quantile import conformal_quantile
 from conformal._results.boxes import Boxes
+from conformal._results.distributions import Distributions
 from conformal._results.intervals import Intervals
 from conformal._results.probabilities import Probabilities
 from conformal._results.sets import PredictionSets
+from conformal._version import __version__ as __version__
 from conformal.calibrators import (
     Calibrator,
     ConditionalCalibrator,
@@ -26,7 +28,9 @@ from conformal.calibrators import (
     Selector,
     VennAbers,
 )
-from conformal.calibrators._distributions import Distributions
+from conformal.calibrators._base import BaseCalibrator
+from conformal.calibrators._forecast.report import ForecastReport
+from conformal.calibrators._registry import register_calibrator
 from conformal.calibrators.bounds import control_risk
 from conformal.planning import difficulty_groups, rows_needed
 from conformal.report import evaluate
@@ -40,9 +44,8 @@ from conformal.scores import (
 from conformal.storage import load
 from conformal.tuning import compare, tune
 
-__version__ = "0.2.0"
-
 __all__ = [
+    "BaseCalibrator",
     "Boxes",
     "CQRCalibrator",
     "Calibrator",
@@ -66,6 +69,7 @@ __all__ = [
     "RiskCalibrator",
     "Selector",
     "VennAbers",
+    "check_calibrator",
     "compare",
     "conformal_quantile",
     "control_risk",
@@ -76,6 +80,7 @@ __all__ = [
     "list_scores",
     "load",
     "pad_candidates",
+    "register_calibrator",
     "register_score",
     "rows_needed",
     "tune",

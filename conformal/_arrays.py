@@ -41,6 +41,10 @@ def positive_part(values: Array) -> Array:
     return backend.xp.maximum(values, backend.asarray(0, getattr(values, "dtype", None)))
 
 
+def isnan(values: Array) -> Array:
+    return namespace(values).isnan(values)
+
+
 def any_known(flags: Array) -> bool:
     """Whether a flag is set. Under a trace none is known to be, so no check can raise."""
     return not backend_of(flags).is_traced(flags) and bool(flags.any())

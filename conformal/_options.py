@@ -1,13 +1,23 @@
 """Frozen, validated options, with errors that say what to write instead."""
 
 import numbers
+from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, cast, get_type_hints
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    with_config,
+)
+from typing_extensions import TypedDict
 
 from conformal._backends import is_traced
 from conformal._errors import suggest, warn
@@ -29,25 +39,45 @@ class Options(BaseModel):
         try:
             super().__init__(**options)
         except ValidationError as error:
-            raise ValueError(" ".join(map(self._explain, error.errors()))) from None
+            raise _explained(error, type(self).__name__, type(self).model_fields) from None
 
-    @classmethod
-    def _explain(cls, error: Any) -> str:
+
+def validated(owner: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Check and convert values by the annotations that a class has for their names."""
+    try:
+        return _validator(owner, tuple(values)).validate_python(values)
+    except ValidationError as error:
+        raise _explained(error, owner.__name__, values) from None
+
+
+@lru_cache(maxsize=256)
+def _validator(owner: type, names: tuple[str, ...]) -> TypeAdapter[dict[str, Any]]:
+    hints = get_type_hints(owner, include_extras=True)
+    if unknown := [name for name in names if name not in hints]:
+        raise ValueError(f"{owner.__name__} has no field {unknown[0]!r}.")
+    fields = cast(Any, TypedDict)(owner.__name__, {name: hints[name] for name in names})
+    return TypeAdapter(with_config(ConfigDict(arbitrary_types_allowed=True))(fields))
+
+
+def _explained(failure: ValidationError, owner: str, known: Iterable[str]) -> ValueError:
+    sentences = []
+    for error in failure.errors():
         name = str(error["loc"][0]) if error["loc"] else ""
         if error["type"] == "extra_forbidden":
-            known = ", ".join(cls.model_fields) or "no options"
-            hint = suggest(name, cls.model_fields)
-            return f"{name!r} is not an option of {cls.__name__}, which takes {known}.{hint}"
-        if error["type"] == "missing":
-            return f"{cls.__name__} needs the option {name!r}."
-        if error["type"] == "value_error":
-            return str(error["ctx"]["error"])
-        return f"{name}={error['input']!r} is not valid. {error['msg']}."
+            takes = f"takes {', '.join(known) or 'no options'}.{suggest(name, known)}"
+            sentences.append(f"{name!r} is not an option of {owner}, which {takes}")
+        elif error["type"] == "missing":
+            sentences.append(f"{owner} needs the option {name!r}.")
+        elif error["type"] == "value_error":
+            sentences.append(str(error["ctx"]["error"]))
+        else:
+            sentences.append(f"{name}={error['input']!r} is not valid. {error['msg']}.")
+    return ValueError(" ".join(sentences))
 
 
-def only_one(options: Options, names: tuple[str, ...]) -> str:
-    """Name the one of some alternatives that was given."""
-    given = [name for name in names if getattr(options, name) is not None]
+def only_one(owner: object, names: tuple[str, ...]) -> str:
+    """Name the one of some alternative options that was given."""
+    given = [name for name in names if getattr(owner, name) is not None]
     if len(given) != 1:
         found = " and ".join(given) or "none"
         raise ValueError(f"Pass exactly one of {', '.join(names)}; got {found}.")
@@ -57,10 +87,10 @@ def only_one(options: Options, names: tuple[str, ...]) -> str:
 def changed_options(options: Options) -> dict[str, Any]:
     """Return the options that differ from their defaults."""
     fields = type(options).model_fields
-    return {name: value for name, value in options if not _same(value, fields[name].default)}
+    return {name: value for name, value in options if not is_same(value, fields[name].default)}
 
 
-def _same(value: Any, default: Any) -> bool:
+def is_same(value: Any, default: Any) -> bool:
     return np.array_equal(value, default) if isinstance(value, np.ndarray) else value == default
 
 
@@ -68,6 +98,10 @@ def _same(value: Any, default: Any) -> bool:
 def as_fraction(level: float) -> Fraction:
     """Return the fraction that a float was meant to be, so that 1 - 0.9 is one tenth."""
     return Fraction(level).limit_denominator(10**9)
+
+
+def complement(level: float) -> float:
+    return float(1 - as_fraction(level))
 
 
 def read_level(value: Any, name: str = "alpha") -> float:

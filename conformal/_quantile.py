@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from conformal._arrays import isnan
 from conformal._backends import NUMPY, backend_of, under_any_settings
 from conformal._inputs.checks import InputRule, enforce
 from conformal._inputs.containers import as_numbers
@@ -10,9 +11,7 @@ from conformal._stats.ranks import Target
 from conformal._stats.search import column_thresholds
 from conformal._typing import ArrayLike
 
-_NAN_SCORES = InputRule(
-    lambda block: block != block, "NaN or missing values", "Mend or remove them."
-)
+_NAN_SCORES = InputRule(isnan, "NaN or missing values", "Mend or remove them.")
 
 
 @under_any_settings
@@ -41,8 +40,7 @@ def conformal_quantile(scores: ArrayLike, alpha: float) -> float | Any:
     backend = backend_of(values)
     xp = backend.xp
     k = target.rank(len(values))
-    if k > len(values):
-        target.warn_too_few(f"there are {len(values)}")
+    target.warn_if_too_few(len(values))
     if backend.is_numpy:
         quantile = column_thresholds(values, k)
     else:

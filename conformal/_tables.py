@@ -7,7 +7,7 @@ from typing import NamedTuple
 _WIDEST_CELL = 40
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 

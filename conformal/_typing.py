@@ -1,7 +1,8 @@
 """Names for the types of arrays."""
 
 import os
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,4 +18,7 @@ IntArray: TypeAlias = NDArray[np.intp]
 BoolArray: TypeAlias = NDArray[np.bool_]
 LabelArray: TypeAlias = NDArray[Any]
 
-FilePath: TypeAlias = str | os.PathLike[str]
+# Raises thresholds by the most that rounding can move the scores of a block's rows.
+Widener: TypeAlias = Callable[[Array], Array]
+
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]

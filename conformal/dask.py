@@ -26,9 +26,9 @@ from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator
-from conformal.calibrators._base import require_fitted
-from conformal.calibrators._guarantee import Guarantee
-from conformal.calibrators._split_state import SplitState
+from conformal.calibrators._base import options_as
+from conformal.calibrators._split.guarantee import Guarantee
+from conformal.calibrators._split.state import SplitState
 
 with needs_extra("dask"):
     import dask.array as da
@@ -77,11 +77,12 @@ def fit(
     if has_unseen_names:  # only the labels can say how those classes are spelt
         seen = compute([delayed(_run)(_labels, *part) for part in filled], progress=False)
         blank, _ = learn(opaque(label_array(dict.fromkeys(chain(*seen))))).compute()
-    work = opaque(partial(_score, blank, core.options))
+    guarantee = options_as(Guarantee, calibrator)
+    work = opaque(partial(_score, blank, guarantee))
     results = compute([delayed(_run)(work, *part) for part in filled], progress)
     tasks, scored = zip(*results, strict=True)
     task, data = reduce(Task.merge, tasks), CalibrationData.join(scored)
-    core.replace(SplitState.of_all(task, core.options, data))
+    calibrator.state_ = SplitState.of_all(task, guarantee, data)
     return calibrator
 
 
@@ -129,7 +130,7 @@ def predict(
         `calibrator.classes_`.
     """
     _require_split(calibrator)
-    state = require_fitted(calibrator.__conformal_core__().state, calibrator)
+    state = calibrator.state_
     per_row = without_none({"groups": groups, "weights": weights, "ids": ids})
     require_as_at_fit(per_row.keys(), state.task.schema.per_row - {"units"})
     work = partial(

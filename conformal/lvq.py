@@ -24,7 +24,7 @@ from conformal._inputs.labels import (
 from conformal._inputs.names import Names, column_order
 from conformal._stats.selective import Tally
 from conformal._typing import Array, ArrayLike, FloatArray, LabelArray
-from conformal.calibrators._reject import Rejection
+from conformal.calibrators._reject import Rejector
 from conformal.scores import lvq_confidence
 from conformal.scores._classification.prototype import LVQMargin, nearest_by_class
 
@@ -135,7 +135,7 @@ class RejectOptionMixin:
         Returns:
             The first grid point of least cost.
         """
-        Rejection(cost_reject=cost_reject, cost_error=cost_error)  # validates the costs
+        Rejector(cost_reject=cost_reject, cost_error=cost_error)  # validates the costs
         return self._tally(X, y).cheapest(_grid(n_thresholds), cost_reject, cost_error)
 
     def _compute_distances_for_rejection(self, X: Array) -> Array:
@@ -151,10 +151,8 @@ class RejectOptionMixin:
         return factorize(read_labels(self.prototype_labels_, "prototype_labels_"))[0]
 
     def _tally(self, X: ArrayLike, y: ArrayLike) -> Tally:
-        confidence, classes = (
-            _some(np.asarray(self.confidence(X), float)),
-            self._prototype_classes(),
-        )
+        confidence = _some(np.asarray(self.confidence(X), float))
+        classes = self._prototype_classes()
         predicted, true = (
             read_true_labels(labels, classes, len(confidence)) for labels in (self.predict(X), y)
         )

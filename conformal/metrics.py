@@ -8,10 +8,10 @@ from conformal._arrays import as_columns
 from conformal._exports import publish
 from conformal._inputs.checks import require_finite
 from conformal._inputs.containers import as_column, as_numbers
+from conformal._inputs.features import as_finite_numbers
 from conformal._inputs.frames import names_of
-from conformal._inputs.labels import Coded
 from conformal._inputs.names import column_order
-from conformal._inputs.per_row import read_features, read_groups
+from conformal._inputs.per_row import read_groups
 from conformal._options import read_level
 from conformal._results.base import Result, measure
 from conformal._results.coverage import Coverage, read_flags, tabulate
@@ -94,7 +94,7 @@ def coverage_by_class(result: PredictionSets, y_true: ArrayLike) -> dict[Any, Co
         The coverage of each class that occurs in `y_true`.
     """
     rows = measure(result, PredictionSets, "coverage_by_class").labelled(y_true)
-    return tabulate(rows.covered(), cast(Coded, rows.classes()))
+    return tabulate(rows.covered(), rows.classes())
 
 
 def coverage_by_size(result: Result, y_true: ArrayLike) -> dict[tuple[float, float], Coverage]:
@@ -124,7 +124,7 @@ def worst_slab(
     Args:
         result: What `predict` returned.
         y_true: The true labels or values.
-        features: (n, d) finite numbers.
+        features: A table with a row for each, which may have categories and missing values.
         share: The least share of the rows that a slab holds.
         seed: For the split and the directions.
 
@@ -132,7 +132,7 @@ def worst_slab(
         That slab's coverage on the other rows. It is near 1 - alpha if coverage is even.
     """
     rows, share = measure(result).labelled(y_true), read_level(share, "share")
-    covered, table = rows.covered().mean(axis=1), rows.per_row(read_features, features)
+    covered, table = rows.covered().mean(axis=1), rows.per_row(as_finite_numbers, features)
     if len(table) < 2 / share or not table.shape[1]:
         raise ValueError(
             f"features has shape {table.shape}, but slabs need a column and {2 / share:.0f} rows. "

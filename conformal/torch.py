@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from conformal._errors import needs_extra, warn
-from conformal.calibrators._base import BaseCalibrator, Core
-from conformal.calibrators._torch_module import Predictor
+from conformal._exports import publish
+from conformal.calibrators._base import BaseCalibrator, with_state
+from conformal.calibrators._split.torch_module import Predictor
 
 with needs_extra("torch"):
     import torch
@@ -16,7 +17,7 @@ with needs_extra("torch"):
 
 __all__ = ["Predictor", "fit"]
 
-C = TypeVar("C", bound=BaseCalibrator[Any, Any])
+C = TypeVar("C", bound=BaseCalibrator[Any])
 
 _PER_ROW = ("groups", "weights", "ids", "units")
 _LABELS = ("labels", "label")
@@ -41,7 +42,7 @@ def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = Fa
         The same calibrator.
     """
     core = calibrator.__conformal_core__()
-    fresh: Any = Core(core.options, core.spec).inside(type(calibrator))
+    fresh: Any = with_state(calibrator, None)
     ignore_label = core.spec and core.spec.options.ignore_label
     with _evaluating(model), torch.no_grad():
         batches = (
@@ -58,7 +59,7 @@ def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = Fa
     if (state := fresh.__conformal_core__().state) is None:
         raise ValueError("loader gave no rows. Pass one that has held-out rows left.")
     getattr(fresh, "threshold_", None)  # any warning about it is due now
-    core.replace(state)
+    calibrator.state_ = state
     return calibrator
 
 
@@ -134,3 +135,6 @@ def _joined(parts: Any) -> Any:
     if isinstance(parts[0], torch.Tensor):
         return torch.cat(parts)
     return [row for part in parts for row in part]
+
+
+publish(globals())

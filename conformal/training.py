@@ -8,7 +8,7 @@ import math
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from conformal._arrays import positive_part
+from conformal._arrays import isnan, positive_part
 from conformal._backends import NUMPY, Backend, backend_named, backend_of, under_any_settings
 from conformal._inputs.containers import Numbers, as_column, as_numbers
 from conformal._kernels.rounding import precision_of
@@ -48,16 +48,13 @@ def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -
     >>> round(float(soft_quantile([4.0, 1.0, 3.0, 2.0], alpha=0.4, smoothness=0.01)), 3)
     3.0
     """
-    target = Target(_Relaxation(alpha=alpha, smoothness=smoothness).alpha)
+    target = Target(_Relaxation(alpha=alpha, smoothness=smoothness).alpha, counted="scores")
     backend = _backend_for(scores)
     column = as_column(as_numbers(_attached(scores), "scores").values, "scores")
     values = backend.asarray(backend_of(column).gathered(column), float)
     k = target.rank(len(values))
     if k > len(values):
-        raise ValueError(
-            f"alpha={alpha:g} needs at least {target.rows_needed} scores to calibrate on, but "
-            f"there are {len(values)}. Use larger batches, or raise alpha."
-        )
+        raise ValueError(target.too_few(f"the batch has {len(values)}"))
     xp, fixed = backend.xp, backend.without_gradient(values)
 
     def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -121,7 +118,7 @@ def size_loss(
     backend = _backend_for(y_pred)
     sizes = _sigmoid(backend, (threshold - scores) / smoothness).sum(axis=1)
     loss = positive_part(sizes - target_size).mean()
-    return loss * backend.xp.where((own_scores != own_scores).any(), math.nan, 1)
+    return loss * backend.xp.where(isnan(own_scores).any(), math.nan, 1)
 
 
 def _backend_for(values: ArrayLike) -> Backend:

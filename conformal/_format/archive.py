@@ -1,5 +1,6 @@
 """The saved file: an .npz of plain arrays and one JSON header."""
 
+import io
 import json
 import math
 import os
@@ -9,24 +10,35 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 
 from conformal._arrays import BLOCK_BYTES
 from conformal._format import values
-from conformal._format.header import FORMAT, Header, plain, require_known_version
+from conformal._format.header import FORMAT, Header, require_known_version
 from conformal._format.migrations import upgrade
-from conformal._typing import Array, FilePath
+from conformal._typing import Array, File
 
 MAX_HEADER_BYTES = 64 * 2**20
 
 
-def write(path: FilePath, header: Header, arrays: dict[str, Any]) -> None:
-    """Write beside the target and rename, so that a crash never leaves half a file."""
-    text = json.dumps(values.encode(plain(header))).encode()
+def write(destination: File, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    text = json.dumps(values.encode(header)).encode()
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError("The labels and options take over 64 MB. Use shorter labels.")
+    with _writing(destination) as file:
+        np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
+
+
+@contextmanager
+def _writing(path: File) -> Iterator[IO[bytes]]:
+    """Write beside the target and rename, so that a crash never leaves half a file."""
+    if not isinstance(path, str | os.PathLike):
+        _require_binary(path, "write")
+        yield (buffer := io.BytesIO())
+        path.write(buffer.getvalue())
+        return
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: create the folder {target.parent} first.")
@@ -40,7 +52,7 @@ def write(path: FilePath, header: Header, arrays: dict[str, Any]) -> None:
         with scratch.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, scratch)
-            np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(target)
@@ -48,10 +60,10 @@ def write(path: FilePath, header: Header, arrays: dict[str, Any]) -> None:
         scratch.unlink(missing_ok=True)
 
 
-def read(path: FilePath) -> tuple[Header, dict[str, Array]]:
+def read(path: File) -> tuple[Header, dict[str, Array]]:
     """Return a file of any version in today's. No size that it declares is taken on trust."""
-    with open(path, "rb") as file:
-        start, size = file.read(4), os.fstat(file.fileno()).st_size
+    with _reading(path) as file:
+        start, size = file.read(4), file.seek(0, os.SEEK_END)
         foreign = ValueError(f"{path} is a foreign file, not a calibrator written by save().")
         if not b"PK\x03\x04".startswith(start):
             raise foreign
@@ -75,20 +87,31 @@ def read(path: FilePath) -> tuple[Header, dict[str, Array]]:
             return upgrade(values.decode(header), arrays)
 
 
+def _reading(path: File) -> IO[bytes]:
+    if isinstance(path, str | bytes | os.PathLike):
+        return open(path, "rb")
+    _require_binary(path, "read")
+    return io.BytesIO(path.read())
+
+
+def _require_binary(file: object, method: str) -> None:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(f"Cannot {method} {file!r}. Pass a path, or a file open in binary mode.")
+
+
 @contextmanager
-def reporting_damage(path: FilePath) -> Iterator[None]:
+def reporting_damage(
+    path: File, cause: str = "is cut short or damaged", remedy: str = "Copy or save it again."
+) -> Iterator[None]:
     try:
         yield
     except ImportError:
         raise
     except Exception as error:  # zip, JSON and NumPy each have their own ways to fail
-        raise ValueError(
-            f"{path} is cut short or damaged ({type(error).__name__}: {error}). "
-            "Copy or save it again."
-        ) from error
+        raise ValueError(f"{path} {cause} ({type(error).__name__}: {error}). {remedy}") from error
 
 
-def _require_whole_directory(file: BinaryIO, n_members: int) -> None:
+def _require_whole_directory(file: IO[bytes], n_members: int) -> None:
     """No checksum covers a zip's directory, in which one damaged entry can swallow the next."""
     file.seek(-22, os.SEEK_END)
     end = file.read()

@@ -13,7 +13,7 @@ from conformal._inputs.schema import Schema
 from conformal._typing import Array
 
 FORMAT = "conformal"
-VERSION = 2
+VERSION = 3
 
 Precision: TypeAlias = Literal["float64", "float32", "float16", "bfloat16"]
 
@@ -85,20 +85,24 @@ class Header(Record):
     """The whole header.
 
     Attributes:
-        calibrator: The name of the class.
+        calibrator: The name that the class is registered under.
+        built_in: Whether that is one of the library's own names, or one of the user's.
         options: The calibrator's own.
         scoring: None for a calibrator without a score.
         state: What `fit` found, as the calibrator's own record. None before `fit`.
         arrays: The names of the arrays that go with the state.
+        attributes: Any others that an object of the user's class had.
     """
 
     format: Literal["conformal"] = "conformal"
     version: int = VERSION
     calibrator: str
+    built_in: bool
     options: dict[str, Any]
     scoring: ScoringRecord | None
     state: dict[str, Any] | None
     arrays: list[str]
+    attributes: dict[str, Any]
 
 
 class Saved(NamedTuple):
@@ -108,14 +112,10 @@ class Saved(NamedTuple):
     arrays: dict[str, Array]
 
     def floats(self, name: str, shape: tuple[int, ...]) -> Array:
-        array = self.arrays[name]
-        valid = array.dtype.kind == "f" and not np.isnan(array).any()
-        return _checked(name, array, shape, valid).astype(float, copy=False)
+        return checked_floats(name, self.arrays[name], shape)
 
     def positions(self, name: str, shape: tuple[int, ...], below: int) -> Array:
-        array = self.arrays[name]
-        valid = array.dtype.kind == "i" and bool(((array >= 0) & (array < below)).all())
-        return _checked(name, array, shape, valid).astype(np.intp, copy=False)
+        return checked_positions(name, self.arrays[name], shape, below)
 
 
 def plain(value: Any) -> Any:
@@ -139,7 +139,13 @@ def from_items(items: list[Any] | None) -> Labels | None:
     return None if items is None else Labels.of(items)
 
 
-def _checked(name: str, array: Array, shape: tuple[int, ...], valid: bool) -> Array:
-    if not valid or array.shape != shape:
+def checked_floats(name: str, array: Array, shape: tuple[int, ...]) -> Array:
+    if array.dtype.kind != "f" or array.shape != shape or np.isnan(array).any():
         raise ValueError(f"the array {name!r} does not match the header")
-    return array
+    return array.astype(float, copy=False)
+
+
+def checked_positions(name: str, array: Array, shape: tuple[int, ...], below: int) -> Array:
+    if array.dtype.kind != "i" or array.shape != shape or ((array < 0) | (array >= below)).any():
+        raise ValueError(f"the array {name!r} does not match the header")
+    return array.astype(np.intp, copy=False)

@@ -1,6 +1,5 @@
 """Brings the header and arrays of any earlier format up to date, one version at a time."""
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,4 +56,8 @@ def _from_1(old: dict[str, Any], arrays: dict[str, Array]) -> Contents:
     }, arrays
 
 
-_STEPS: dict[int, Callable[[dict[str, Any], dict[str, Array]], Contents]] = {1: _from_1}
+def _from_2(old: dict[str, Any], arrays: dict[str, Array]) -> Contents:
+    return old | {"version": 3, "built_in": True, "attributes": {}}, arrays
+
+
+_STEPS = {1: _from_1, 2: _from_2}

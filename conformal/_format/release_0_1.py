@@ -126,7 +126,7 @@ def install_importer() -> None:
 def _find(name: str) -> Any:
     if name in _STAND_INS:
         return _STAND_INS[name]
-    for home in _HOMES if name[0] != "_" else ():
+    for home in _HOMES:
         if home != ".sklearn" or name.startswith("Conformal"):  # an extra, which may be absent
             module = importlib.import_module(f"conformal{home}")
             if name in module.__all__:

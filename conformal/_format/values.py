@@ -4,6 +4,7 @@ import datetime
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -11,6 +12,24 @@ from typing import Any
 import numpy as np
 
 from conformal._errors import needs_extra
+from conformal._inputs.labels import label_array
+
+
+@dataclass(frozen=True)
+class Part:
+    """Stands for a value that the file keeps as an array of this name."""
+
+    name: str
+
+
+def with_leaves_changed(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply a function to all that lies within lists, tuples and dictionaries."""
+    if isinstance(value, dict):
+        return {key: with_leaves_changed(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [with_leaves_changed(item, change) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return change(value)
 
 
 def encode(value: Any) -> Any:
@@ -31,13 +50,17 @@ def encode(value: Any) -> Any:
         return {"$dict": [encode(list(pair)) for pair in value.items()]}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"$array": [value.dtype.name, encode(value.tolist())]}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OU" and value.ndim == 1:
+        return {"$labels": encode(value.tolist())}
+    if isinstance(value, Part):
+        return {"$part": value.name}
     tagged = _tagged(value)
     # A label is found again by its hash, so being equal is not enough.
     if tagged is None or not _reads_back(tagged, value):
         raise TypeError(
-            f"Cannot save {value!r}, of type {type(value).__name__}. Labels and options must be "
-            "numbers, strings, booleans, bytes, times or pandas bins, or tuples of those. Convert "
-            "them with str, or use pickle."
+            f"Cannot save {value!r}, of type {type(value).__name__}. Labels, options and state "
+            "must be numbers, strings, bytes, times, pandas bins, NumPy arrays or calibrators, or "
+            "lists, tuples or dicts of those. Convert it, or use pickle."
         )
     return tagged
 
@@ -140,6 +163,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "$float": float,
     "$tuple": tuple,
     "$dict": dict,
+    "$part": Part,
+    "$labels": label_array,
     "$bytes": bytes.fromhex,
     "$decimal": Decimal,
     "$fraction": Fraction,

@@ -48,7 +48,9 @@ def describe_fault(rule: InputRule, name: str, flags: Array, first_row: Array = 
 
 def enforce(rules: Iterable[InputRule], values: Array, name: str) -> None:
     """Raise for the first rule that any row breaks. Traced rows cannot be judged."""
-    for rule in () if is_traced(values) else rules:
+    if is_traced(values):
+        return
+    for rule in rules:
         flags = flag_rows(rule, values)
         if flags.any():
             row = to_numpy(values[int(flags.argmax())]).astype(float)

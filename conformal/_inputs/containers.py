@@ -1,5 +1,6 @@
 """Turns whatever holds the user's data into an array, by position and without copying."""
 
+import math
 import numbers
 from collections.abc import Mapping, Set, Sized
 from dataclasses import dataclass, replace
@@ -106,12 +107,24 @@ def as_array(value: ArrayLike, name: str) -> Array:
     return array
 
 
+def take_rows(value: ArrayLike, rows: Array) -> ArrayLike:
+    """Return some rows by position, in the container that they came in."""
+    if isinstance(value, Numbers):
+        return replace(value, values=value.values[rows])
+    if isinstance(value, list | range):
+        return [value[row] for row in rows]
+    if isinstance(value, tuple):  # a pair of columns
+        return tuple(take_rows(column, rows) for column in value)
+    is_taken = hasattr(value, "iloc") or hasattr(value, "to_pylist")  # pandas and Arrow
+    return value.take(rows) if is_taken else value[rows]
+
+
 def is_missing(item: object) -> bool:
     if item is None or type(item).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return True
     if isinstance(item, np.datetime64 | np.timedelta64):
         return bool(np.isnat(item))
-    return isinstance(item, float | np.floating | Decimal) and bool(item != item)
+    return isinstance(item, float | np.floating | Decimal) and math.isnan(item)
 
 
 def as_column(values: Array, name: str, n_rows: int | None = None) -> Array:
@@ -176,7 +189,7 @@ def _from_sequence(items: Any, name: str) -> Array:
         ]
     items = frames.aligned_rows(items)
     if len({0 if isinstance(item, str | bytes) else _length(item) for item in items}) > 1:
-        hint = " For lists of candidates, use pad_candidates." * (name == "y_pred")
+        hint = " For lists of candidates, use pad_candidates." if name == "y_pred" else ""
         raise ValueError(f"{name} has rows of different lengths. Give each the same.{hint}")
     # As text, the 1 of [1, "a"] would become "1", and every entry as long as the longest.
     if not _holds_text(items, types):

@@ -6,7 +6,7 @@ import numpy as np
 
 from conformal._arrays import squeeze_column, to_numpy
 from conformal._backends import Backend, is_traced
-from conformal._inputs.checks import NOT_FINITE, enforce
+from conformal._inputs.checks import NOT_BINARY, NOT_FINITE, enforce
 from conformal._inputs.containers import as_column, as_numbers
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._typing import Array, ArrayLike
@@ -56,3 +56,12 @@ class Finite(NamedTuple):
 
 def rounded(values: Array, precision: str) -> Array:
     return np.asarray(round_to(np.asarray(values, float), precision), float)
+
+
+def flag_column(value: ArrayLike, name: str, n_rows: int | None) -> Array:
+    try:
+        flags = Finite.column(value, name, n_rows).values
+    except TypeError as error:
+        raise TypeError(f'{error} Pass booleans, such as {name} == "fraud".') from None
+    enforce([NOT_BINARY], flags, name)
+    return flags == 1

@@ -112,6 +112,9 @@ class Coded:
             raise TypeError("These labels cannot be traced. Call this outside jit, vmap and grad.")
         return self.labels
 
+    def by_row(self) -> Array:
+        return self.distinct.array[self.codes]
+
     def among(self, known: Labels) -> "Coded":
         """Return the rows' positions among other labels, with -1 for an unknown one."""
         if self.labels is None:
@@ -218,7 +221,7 @@ def read_true_labels(
     else:
         labels = read_labels(y_true if values.ndim == 2 else values, "y_true", n_rows)
     columns = classes.find(labels)
-    for label, code in special.items() if special else ():
+    for label, code in (special or {}).items():
         columns = namespace(columns).where(_is_label(labels, label), code, columns)
     if not any_known(columns == -1):
         return columns

@@ -36,8 +36,7 @@ def known_groups(own: Coded, known: Labels, *, takes_unseen: bool = False) -> Co
         return Coded(known, codes)
     if any_known(unknown := groups.codes < 0):
         advice = "Calibrate on rows of that group too, or pool rare groups under one label."
-        labels = own.distinct.array[own.codes]
-        refuse_unknown("groups", labels, unknown, known, "groups that fit saw", advice)
+        refuse_unknown("groups", own.by_row(), unknown, known, "groups that fit saw", advice)
     return groups
 
 
@@ -138,10 +137,11 @@ NOTHING_PER_ROW = PerRow()
 
 
 def require_as_at_fit(given: Set[str], at_fit: Set[str]) -> None:
-    for name in sorted(given ^ at_fit):
+    if given != at_fit:
+        name = min(given ^ at_fit)
         raise ValueError(
-            f"{name} were {'not ' * (name in given)}passed to fit. Pass them to every call or to "
-            "none: the guarantee needs all rows treated alike."
+            f"{name} {'were not' if name in given else 'were'} passed to fit. Pass them to every "
+            "call or to none: the guarantee needs all rows treated alike."
         )
 
 

@@ -201,7 +201,7 @@ def regression_schema(y_pred: Numbers, y_true: ArrayLike, kind: InputKind) -> Sc
     row_shape, form = _ROW_SHAPES.get(kind, (values.shape[1:2], "(n,) or (n, d)"))
     if not values.ndim or values.shape[1:] != row_shape or row_shape == (0,):
         swapped = targets.ndim > values.ndim and targets.shape[1:] == row_shape
-        hint = " Are y_pred and y_true swapped?" * swapped
+        hint = " Are y_pred and y_true swapped?" if swapped else ""
         raise ValueError(f"y_pred has shape {values.shape}, but this score needs {form}.{hint}")
     target_shape = {"pair": (), "raw": targets.shape[1:2]}.get(kind, row_shape)
     for name, numbers in ("y_pred", y_pred), ("y_true", truth):

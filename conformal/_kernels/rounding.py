@@ -51,9 +51,11 @@ def allowance(
         arithmetic_in: Float types whose operations may round differently, such as JAX's.
     """
     seen = at_fit | {now}
-    mixed = len(seen) > 1
-    inputs = [coarsest(*seen)] * mixed + [of_targets] * (of_targets != "float64")
-    floats = [*filter(None, arithmetic_in)] + ["float32"] * mixed
+    inputs = [] if of_targets == "float64" else [of_targets]
+    floats = [name for name in arithmetic_in if name]
+    if len(seen) > 1:
+        inputs.append(coarsest(*seen))
+        floats.append("float32")
     if not inputs + floats:
         return None, None
     errors = (max((EPSILON[name] for name in names), default=0.0) for names in (inputs, floats))

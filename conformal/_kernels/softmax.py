@@ -111,5 +111,5 @@ def two_columns(column: Array, logits: bool) -> Array:
     xp = namespace(column)
     # The zeros are made from the column, so that they are sharded as it is.
     return xp.stack(
-        [xp.where(column == column, 0, column) if logits else 1 - column, column], axis=1
+        [xp.where(xp.isnan(column), column, 0) if logits else 1 - column, column], axis=1
     )

@@ -106,7 +106,7 @@ class Result(ABC):
         if first.ndim > 2:
             return f"{lines[0]}\n  of shape {tuple(first.shape)}"
         lines += [f"  {i}: {self._describe(i)}" for i in range(min(len(self), _ROWS_SHOWN))]
-        return "\n".join(lines + ["  ..."] * (len(self) > _ROWS_SHOWN))
+        return "\n".join([*lines, "  ..."] if len(self) > _ROWS_SHOWN else lines)
 
     def __getstate__(self) -> dict[str, Any]:
         classes = self._basis.classes
@@ -135,7 +135,7 @@ class Result(ABC):
         return assemble(cls, basis, **dict(zip(cls._row_fields, rows, strict=True)), _groups=groups)
 
     def _arrays(self) -> dict[str, Array]:
-        names = self._row_fields + ("_groups",) * (self._groups is not None)
+        names = self._row_fields if self._groups is None else (*self._row_fields, "_groups")
         return {name: getattr(self, name) for name in names}
 
     @abstractmethod
@@ -170,8 +170,8 @@ def measure(result: Any, kind: type[Result] = Result, caller: str = "A metric") 
     """Return the measures of a result that has rows, all of them valid."""
     if isinstance(result, list) and result and isinstance(result[0], Result | Mapping):
         raise TypeError(
-            f"{caller} takes one result, not a list of batches or of images' detections. The "
-            "pages on units and on detection show how to measure those."
+            f"{caller} takes one result, not a list of batches or of images' detections. Pad "
+            "batches to one shape, and use the evaluate of a DetectionCalibrator for detections."
         )
     if not isinstance(result, kind):
         covering = (each for each in kind.__subclasses__() if hasattr(each, "contains"))

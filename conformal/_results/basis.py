@@ -13,10 +13,10 @@ class Basis(NamedTuple):
     Attributes:
         alpha: The miscoverage level.
         n_calibration: The number of calibration rows.
-        cell_sizes: What the rows behind each threshold are worth: (groups, 1 or classes). None if
+        cell_sizes: The effective sample size of each threshold: (groups, 1 or classes). None if
             all the rows stand behind every threshold, and count alike.
         by_features: Whether `cell_sizes` holds, in place of that, the coordinates of each distinct
-            row of features, scaled so that a row's squared length is one over its worth.
+            row of features, scaled so that 1 / (squared norm) is the row's effective sample size.
         layout: How the rows and their labels are arranged.
         per_unit: What is promised of a unit, if `n_calibration` counts units.
         side: The end that is bounded, where the calibrator bounds only one.

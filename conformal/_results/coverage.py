@@ -1,5 +1,6 @@
 """Counts of covered rows, overall and by label."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Coverage(NamedTuple):
     @property
     def rate(self) -> float:
         """The share covered."""
-        return self.covered / self.n
+        return self.covered / self.n if self.n else math.nan
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Say how well the rate is known.
@@ -46,12 +47,14 @@ class Coverage(NamedTuple):
 
 
 def tabulate(
-    covered: Array, by: Coded, units: Array | None = None, per_unit: str | None = None
+    covered: Array, by: Coded | None, units: Array | None = None, per_unit: str | None = None
 ) -> dict[Any, Coverage]:
     """Count (rows, outputs) flags under the label of each row, if it has one.
 
     With the number of each row's unit, a label counts the units that have it.
     """
+    if by is None:
+        return {}
     keys, has_label = by.distinct, np.broadcast_to(by.codes[:, None] >= 0, covered.shape)
     codes, hits = np.broadcast_to(by.codes[:, None], covered.shape)[has_label], covered[has_label]
     if units is None:

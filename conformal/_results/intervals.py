@@ -128,10 +128,8 @@ class _IntervalMeasures(Measures[Intervals]):
         """The end that is bounded, if only one is. Intervals built by hand do not say."""
         if self.basis.side:
             return self.basis.side
-        has_lower, has_upper = (
-            (self.result.lower > -np.inf).any(),
-            (self.result.upper < np.inf).any(),
-        )
+        has_lower = (self.result.lower > -np.inf).any()
+        has_upper = (self.result.upper < np.inf).any()
         return None if has_lower == has_upper else "upper" if has_upper else "lower"
 
     @property

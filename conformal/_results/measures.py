@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from conformal._arrays import any_in_row, to_numpy
+from conformal._arrays import any_in_row, isnan, to_numpy
 from conformal._inputs.labels import Coded, Labels
 from conformal._inputs.per_row import read_units
 from conformal._options import read_level
@@ -80,7 +80,7 @@ class Measures(ABC, Generic[R]):
     def is_invalid(self) -> Array:
         """Return whether each row failed the input checks under a trace."""
         ends = getattr(self.result, cast(Any, self.result).__match_args__[0])
-        return any_in_row(ends != ends)
+        return any_in_row(isnan(ends))
 
     def own_figures(self, y_true: ArrayLike, alpha: float) -> dict[str, Any]:
         """Return the fields of a report that only this kind has."""

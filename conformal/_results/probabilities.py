@@ -39,15 +39,14 @@ class Probabilities(Result):
         return np.array(to_numpy(self.probability), dtype, copy=copy)
 
     def __conformal_measures__(self) -> NoReturn:
-        raise TypeError("Probabilities have no coverage. Check them with plots.reliability.")
+        raise TypeError(
+            "Probabilities have no coverage. Use VennAbers.evaluate or plots.reliability."
+        )
 
     def __conformal_outcomes__(self, y_true: ArrayLike) -> tuple[Array, Array]:
-        """Return the probability of each row's likeliest or only class, and if that came true."""
+        """Return the probabilities, and the column of each true class."""
         chances = to_numpy(self.probability)
-        truth = to_numpy(self._basis.layout.columns(y_true, self._labels, chances.shape))
-        if chances.ndim == 1:
-            return chances, truth == 1
-        return chances.max(axis=1), truth == chances.argmax(axis=1)
+        return chances, to_numpy(self._basis.layout.columns(y_true, self._labels, chances.shape))
 
     @property
     def _labels(self) -> Labels:

@@ -27,10 +27,8 @@ def of_scaled_shape(
         mass, moment = (np.r_[0, np.cumsum(terms)] for terms in (weights, weights * shape))
         inner = np.clip(stop, n_low, n_high)
         total = origin * (mass[inner] - mass[n_low]) + unit * (moment[inner] - moment[n_low])
-        at_low, at_high = (
-            mass[np.minimum(stop, n_low)],
-            mass[np.maximum(stop, n_high)] - mass[n_high],
-        )
+        at_low = mass[np.minimum(stop, n_low)]
+        at_high = mass[np.maximum(stop, n_high)] - mass[n_high]
         return (
             total + np.where(at_low > 0, low, 0) * at_low + np.where(at_high > 0, high, 0) * at_high
         )

@@ -14,6 +14,7 @@ from conformal._typing import Array
 
 # Absorbs the rounding of the binomial tail where it equals delta exactly.
 _TAIL_SLACK = 1 + 1e-12
+_INFINITE = "The threshold is then infinite and excludes nothing."
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Target:
     alpha: float
     delta: float | None = None
     shares: int = 1
-    counted: str = "rows"
+    counted: str = "calibration rows"
 
     @overload
     def rank(self, n: int) -> int: ...
@@ -52,25 +53,24 @@ class Target:
             return math.ceil(1 / alpha) - 1
         return math.ceil(math.log(self.delta / self.shares * _TAIL_SLACK) / math.log1p(-alpha))
 
-    def warn_too_few(self, found: str) -> None:
-        level = f"alpha={self.alpha:g}" + (f" with delta={self.delta:g}" if self.delta else "")
+    def too_few(self, found: str, effect: str = _INFINITE, asked: str | None = None) -> str:
+        """Say that rows are lacking. `asked` is the user's own option, if that is not alpha."""
+        remedy = "raise alpha" if asked is None else "ask for less"
+        asked = asked or f"alpha={self.alpha:g}"
+        if self.delta:
+            asked += f" with delta={self.delta:g}"
         if self.shares > 1:
-            level += f", shared by {self.shares} components,"
-        warn(
-            f"{level} needs at least {self.rows_needed} calibration {self.counted}, but {found}. "
-            f"The threshold is then infinite and excludes nothing. Add {self.counted} or raise "
-            "alpha."
+            asked += f", shared by {self.shares} components,"
+        return (
+            f"{asked} needs at least {self.rows_needed} {self.counted}, but {found}. {effect} "
+            f"Add {self.counted.split()[-1]} or {remedy}."
         )
 
+    def warn_if_too_few(self, n: int, effect: str = _INFINITE, asked: str | None = None) -> None:
+        if n < self.rows_needed:
+            warn(self.too_few(f"there are {n}", effect, asked))
 
-def count_distribution(n: int, alpha: Array, n_calibration: float | None) -> Any:
-    """The law of how many of n new rows a valid calibration covers, at its least favourable.
 
-    Coverage given the calibration rows is Beta(k, n + 1 - k). The rank is left unrounded here, so
-    that this also bounds thresholds by class, group or tail, which each round their own.
-    """
-    from scipy import stats
-
-    if n_calibration is None:
-        return stats.binom(n, 1 - alpha)
-    return stats.betabinom(n, (1 - alpha) * (n_calibration + 1), alpha * (n_calibration + 1))
+def p_value(n_as_strange: Array, n: Array | int, shares: int = 1) -> Array:
+    """The conformal p-value of a row, given how many of n calibration rows are as strange."""
+    return shares * (1 + n_as_strange) / (1 + n)

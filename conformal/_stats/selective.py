@@ -61,14 +61,10 @@ def cut_by_cost(tally: Tally, cost_reject: float, cost_error: float) -> Cut:
     return Cut(tally.cheapest(np.append(tally.confidence, np.inf), cost_reject, cost_error))
 
 
-def cut_by_reject_rate(confidence: Array, max_reject: float) -> Cut:
-    target, n = Target(max_reject), len(confidence)
-    if n < target.rows_needed:
-        warn(
-            f"max_reject={max_reject:g} needs at least {target.rows_needed} calibration rows, but "
-            f"there are {n}, so nothing is rejected. Add rows or raise max_reject."
-        )
-    return Cut(0.0 - float(column_thresholds(-confidence, target.rank(n))[0]))
+def cut_by_share_lost(values: Array, target: Target, effect: str, asked: str) -> Cut:
+    """Return the highest cut that loses at most the target's alpha of rows like these."""
+    target.warn_if_too_few(len(values), effect, asked)
+    return Cut(0.0 - float(column_thresholds(-values, int(target.rank(len(values))))[0]))
 
 
 def cut_by_error_rate(tally: Tally, max_error: float, delta: float, asked: str) -> Cut:

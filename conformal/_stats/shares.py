@@ -1,7 +1,7 @@
 """Thresholds for rows that come in units, each row weighing its share of its unit."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,14 +15,26 @@ Blocks: TypeAlias = Callable[[], Iterator[tuple[Array, Array, Array]]]
 _SLACK = 1e-9
 
 
-def share_thresholds(blocks: Blocks, n_units: Array, alpha: float, n_rows: int) -> Array:
-    """Return each cell's least score q with (1 + the shares above q) / (units + 1) <= alpha.
+def allowed_loss(alpha: float, n_units: Any) -> Any:
+    """The most that n units may lose in all, by conformal risk control (Angelopoulos et al., 2024).
 
-    This is conformal risk control (Angelopoulos et al., 2024) of the share of a unit's rows that
-    are missed. The scores may fill the memory, so they are not sorted: each pass finds some more
-    bits of the answer.
+    That is the loss at which (1 + loss) / (n + 1) is alpha. It is negative if they are too few.
     """
-    n_cells, allowed = len(n_units), alpha * (n_units + 1) - 1 + _SLACK
+    return alpha * (n_units + 1) - 1 + _SLACK
+
+
+def least_threshold(scores: Array, shares: Array, allowed: float) -> float:
+    """Return `share_thresholds` for one cell in memory."""
+    block = scores, np.zeros(len(scores), int), shares
+    return float(share_thresholds(lambda: iter([block]), np.array([allowed]), len(scores))[0])
+
+
+def share_thresholds(blocks: Blocks, allowed: Array, n_rows: int) -> Array:
+    """Return each cell's least score q at which the shares above q sum to at most `allowed`.
+
+    The scores may fill the memory, so they are not sorted: each pass finds some more bits of q.
+    """
+    n_cells = len(allowed)
     bits = 16 if n_rows > n_cells << 15 else 8 if n_rows > n_cells << 4 else 4
     found, spare, every = np.zeros(n_cells, np.uint64), allowed.copy(), np.arange(n_cells)
     for shift in range(64 - bits, -1, -bits):

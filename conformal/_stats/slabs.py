@@ -38,10 +38,8 @@ def _worst_range(places: Array, covered: Array, share: float) -> tuple[float, fl
     starts = np.concatenate([np.arange(len(places) - length + 1) for length in lengths])
     stops = starts + lengths.repeat(len(places) - lengths + 1)
     # Equal places are inside or outside together.
-    starts, stops = (
-        places.searchsorted(places)[starts],
-        places.searchsorted(places, "right")[stops - 1],
-    )
+    starts = places.searchsorted(places)[starts]
+    stops = places.searchsorted(places, "right")[stops - 1]
     rates = (totals[stops] - totals[starts]) / (stops - starts)
     at = rates.argmin()
     return float(rates[at]), float(places[starts[at]]), float(places[stops[at] - 1])

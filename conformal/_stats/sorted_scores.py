@@ -1,15 +1,12 @@
 """Calibration scores sorted within cells, for thresholds and p-values by look-up."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from conformal._stats.ranks import Target
+from conformal._stats.ranks import Target, p_value
 from conformal._stats.search import first_true
-from conformal._typing import Array
-
-Widen = Callable[[Array], Array] | None
+from conformal._typing import Array, Widener
 
 
 class SortedScores:
@@ -32,14 +29,14 @@ class SortedScores:
     def of_cell(self, cell: int) -> Array:
         return self._scores[self._starts[cell] : self._ends[cell]]
 
-    def n_as_strange(self, scores: Array, cells: Array, widen: Widen) -> Array:
+    def n_as_strange(self, scores: Array, cells: Array, widen: Widener | None) -> Array:
         return self._ends[cells] - self._places(scores, cells, widen)
 
     def p_values(
-        self, scores: Array, cells: Array, weights: Array, shares: int, widen: Widen
+        self, scores: Array, cells: Array, weights: Array, shares: int, widen: Widener | None
     ) -> Array:
         as_strange = self.n_as_strange(scores, cells, widen)
-        return np.minimum(shares * (1 + as_strange) / (1 + self.sizes[cells]), 1.0)
+        return np.minimum(p_value(as_strange, self.sizes[cells], shares), 1.0)
 
     def _arrange(
         self, scores: Array, cells: Array, n_cells: int, order: Array
@@ -56,7 +53,7 @@ class SortedScores:
         self._scores[places] = scores[order]
         return order, places
 
-    def _places(self, scores: Array, cells: Array, widen: Widen) -> Array:
+    def _places(self, scores: Array, cells: Array, widen: Widener | None) -> Array:
         """Return the first place in each score's cell that is at or above it."""
         if len(self.sizes) == 1 and widen is None:
             return np.minimum(np.searchsorted(self._scores, scores), self._ends[0])
@@ -81,7 +78,7 @@ class TwoRuns(SortedScores):
     def of_cell(self, cell: int) -> Array:
         return np.sort(np.r_[self._many.of_cell(cell), self._few.of_cell(cell)], kind="stable")
 
-    def n_as_strange(self, scores: Array, cells: Array, widen: Widen) -> Array:
+    def n_as_strange(self, scores: Array, cells: Array, widen: Widener | None) -> Array:
         return sum(run.n_as_strange(scores, cells, widen) for run in (self._many, self._few))
 
 
@@ -109,7 +106,7 @@ class WeightedScores(SortedScores):
         return self._p(self._first_infinite[cells], cells, weights, target.shares) > target.alpha
 
     def p_values(
-        self, scores: Array, cells: Array, weights: Array, shares: int, widen: Widen
+        self, scores: Array, cells: Array, weights: Array, shares: int, widen: Widener | None
     ) -> Array:
         return np.minimum(self._p(self._places(scores, cells, widen), cells, weights, shares), 1.0)
 

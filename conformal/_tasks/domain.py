@@ -45,7 +45,7 @@ class Domain(NamedTuple):
         if self.integer:
             advice = "Round them, or leave integer=True out."
             rules.append(InputRule(lambda y: y % 1 != 0, "values that are not whole", advice))
-        if (self.low, self.high) != _EVERYTHING[:2]:
+        if (self.low, self.high) != (-math.inf, math.inf):
             low, high = round_to(np.array([self.low, self.high]), precision).astype(float).tolist()
             problem = f"values outside the bounds [{self.low:g}, {self.high:g}]"
             advice = "No interval could hold them. Mend those rows, or widen the bounds."

@@ -8,13 +8,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conformal._arrays import (
     any_in_row,
     as_columns,
+    isnan,
     namespace,
     read_only,
     sample_rows,
@@ -34,23 +35,22 @@ from conformal._results.ends import comparable
 from conformal._results.intervals import Intervals
 from conformal._tasks import probing
 from conformal._tasks.domain import Domain
-from conformal._tasks.hooks import IntervalHooks
 from conformal._tasks.inversion import Curve
+from conformal._tasks.outputs import deliver, refuse_nan, require_result, returned_scores
 from conformal._tasks.precision import warn_if_too_coarse
-from conformal._tasks.task import (
-    PValues,
-    Task,
-    deliver,
-    nested,
-    refuse_nan,
-    require_result,
-    returned_scores,
-)
-from conformal._tasks.thresholds import Thresholds
+from conformal._tasks.task import PValues, Task
+from conformal._tasks.thresholds import Thresholds, nested
 from conformal._typing import Array, ArrayLike
 
+if TYPE_CHECKING:
+    pass
 
-class IntervalTask(Task[IntervalHooks]):
+
+if TYPE_CHECKING:
+    from conformal.scores._base import RegressionScore  # noqa: F401
+
+
+class IntervalTask(Task["RegressionScore"]):
     @cached_property
     def tails(self) -> tuple[int, ...]:
         """The direction of each tail that has its own threshold; none if they share one."""
@@ -111,7 +111,7 @@ class IntervalTask(Task[IntervalHooks]):
     def wrap(self, batch: Batch, ends: Sequence[Array], basis: Basis) -> Intervals | Boxes:
         """Return the result for (lower, upper) ends. Under a trace, bad rows are marked."""
         if not self.score.score_tags.verified:
-            refuse_nan(self.score, any_in_row((ends[0] != ends[0]) | (ends[1] != ends[1])))
+            refuse_nan(self.score, any_in_row(isnan(ends[0]) | isnan(ends[1])))
         if batch.origin.precision and self.schema.backend_precision is None:
             warn_if_too_coarse(self.schema, batch.origin.precision)
         ends = [batch.deliver(end) for end in ends]

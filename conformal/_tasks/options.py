@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import BeforeValidator, FiniteFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from conformal._inputs.layout import Layout
 from conformal._options import Options
@@ -20,7 +20,9 @@ def _read_bounds(bounds: Any) -> Any:
     return None if low is None and high is None else (low, high)
 
 
-Bounds = Annotated[tuple[float | None, float | None] | None, BeforeValidator(_read_bounds)]
+Bounds = Annotated[
+    tuple[FiniteFloat | None, FiniteFloat | None] | None, BeforeValidator(_read_bounds)
+]
 
 _Label = int | str | None
 

@@ -47,11 +47,10 @@ def warn_if_too_coarse(schema: Schema, precision: str | None = None) -> None:
         schema.target_precision, schema.backend_precision or "float64", *schema.precisions
     )
     if schema.target_mass * EPSILON[precision] > 0.01 * schema.error_mass:
+        finer = "" if precision == "float64" else ", or use float64 (in JAX, jax_enable_x64)"
         warn(
             f"The targets are too large, next to the model's errors, for {precision}, so its "
-            "rounding will show in the intervals. Centre the targets"
-            + ", or use float64 (in JAX, jax_enable_x64)" * (precision != "float64")
-            + "."
+            f"rounding will show in the intervals. Centre the targets{finer}."
         )
 
 

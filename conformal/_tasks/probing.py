@@ -1,34 +1,22 @@
 """Tries a user's score on a few calibration rows, and refuses one that would lose coverage."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conformal._arrays import BLOCK_BYTES, as_columns, pick, read_only, widest
 from conformal._inputs.batch import Block
-from conformal._tasks.domain import Domain
-from conformal._tasks.hooks import IntervalHooks, ScoreHooks, SetHooks
 from conformal._tasks.inversion import Curve
 from conformal._typing import Array
+
+if TYPE_CHECKING:
+    from conformal._tasks.intervals import IntervalTask
+    from conformal.scores._base import ClassificationScore, Score
 
 _SAMPLE = 24
 # Loose enough for a score that is computed in float32.
 _ROUNDING = 1e-5
-
-
-class Inverter(Protocol):
-    """The part of `IntervalTask` that is put to the test."""
-
-    @property
-    def score(self) -> IntervalHooks: ...
-    @property
-    def tails(self) -> tuple[int, ...]: ...
-    @property
-    def domain(self) -> Domain: ...
-    def components(self, block: Block, y_true: Array) -> Array: ...
-    def ends(self, block: Block, threshold: Array) -> tuple[Array, Array]: ...
-    def curve(self, block: Block) -> Curve: ...
 
 
 def telling_rows(scores: Array) -> Array:
@@ -40,7 +28,7 @@ def telling_rows(scores: Array) -> Array:
 
 
 def jitter(
-    score: ScoreHooks, scores: Array, in_other_batches: list[Array], size: Callable[[], Array]
+    score: "Score", scores: Array, in_other_batches: list[Array], size: Callable[[], Array]
 ) -> str | None:
     """Return the precision in which batches round a row differently, as a matrix product can.
 
@@ -68,7 +56,10 @@ def jitter(
 
 
 def require_agreeing_shortcuts(
-    score: SetHooks, block: Block, own_scores: Array, score_all: Callable[[Block], Array]
+    score: "ClassificationScore",
+    block: Block,
+    own_scores: Array,
+    score_all: Callable[[Block], Array],
 ) -> None:
     """Check `score_all` against `score`, and `select_labels` against `score_all`, to the bit."""
     selects = _overrides(score, "select_labels")
@@ -98,7 +89,7 @@ def require_agreeing_shortcuts(
             )
 
 
-def require_own_values(task: Inverter, block: Block) -> None:
+def require_own_values(task: "IntervalTask", block: Block) -> None:
     """Check that each true value lies within the ends for its own score."""
     targets = widest(block.y_true)
     own = task.components(block, targets)
@@ -112,7 +103,7 @@ def require_own_values(task: Inverter, block: Block) -> None:
         raise _not_an_interval(task.score, targets[at], lower[at], upper[at])
 
 
-def require_intervals(task: Inverter, block: Block) -> None:
+def require_intervals(task: "IntervalTask", block: Block) -> None:
     """Check that the ends hold the sampled values at or below a threshold, and no others."""
     targets = widest(block.y_true)
     own = np.sort(task.components(block, targets), axis=0)
@@ -143,7 +134,7 @@ def require_intervals(task: Inverter, block: Block) -> None:
             raise _not_an_interval(task.score, values[trial, row, output], *ends)
 
 
-def _not_an_interval(score: ScoreHooks, y: float, lower: float, upper: float) -> ValueError:
+def _not_an_interval(score: "Score", y: float, lower: float, upper: float) -> ValueError:
     return ValueError(
         f"The values that {score!r} accepts are not an interval: at one threshold, y={y:.6g} is on "
         f"the wrong side of [{lower:.6g}, {upper:.6g}]. The score must fall and then rise with y, "
@@ -152,7 +143,7 @@ def _not_an_interval(score: ScoreHooks, y: float, lower: float, upper: float) ->
 
 
 def _require_matching_formula(
-    task: Inverter, block: Block, curve: Curve, threshold: Array, slack: Array
+    task: "IntervalTask", block: Block, curve: Curve, threshold: Array, slack: Array
 ) -> None:
     """Each end of `interval` must lie between the searched ends of two nearby thresholds."""
     y_pred, row_shape = widest(block.y_pred), np.shape(block.y_true)[1:]
@@ -189,7 +180,7 @@ def _trial_values(targets: Array, y_pred: Array) -> Array:
     return np.clip(np.stack(shifted + between), targets.min(axis=0), targets.max(axis=0))
 
 
-def _overrides(score: ScoreHooks, method: str) -> bool:
+def _overrides(score: "Score", method: str) -> bool:
     """Whether a class defines the method again after the base class."""
     return sum(method in vars(cls) for cls in type(score).__mro__) > 1
 

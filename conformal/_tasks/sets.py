@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conformal._arrays import namespace, pick, read_only, sample_rows, to_numpy
+from conformal._arrays import isnan, namespace, pick, read_only, sample_rows, to_numpy
 from conformal._backends import backend_of
 from conformal._errors import warn
 from conformal._inputs import checks
@@ -19,39 +19,35 @@ from conformal._kernels.softmax import Softmax
 from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
 from conformal._tasks import probing
-from conformal._tasks.hooks import SetHooks, Widener
-from conformal._tasks.task import (
-    PValues,
-    Task,
-    deliver,
-    nested,
-    refuse_nan,
-    require_result,
-    returned_scores,
-)
-from conformal._tasks.thresholds import Table, Thresholds
-from conformal._typing import Array, ArrayLike
+from conformal._tasks.outputs import deliver, refuse_nan, require_result, returned_scores
+from conformal._tasks.task import PValues, Task
+from conformal._tasks.thresholds import Thresholds, ThresholdTable, nested
+from conformal._typing import Array, ArrayLike, Widener
+
+if TYPE_CHECKING:
+    from conformal.scores._base import ClassificationScore
 
 
-class SetTask(Task[SetHooks]):
+class SetTask(Task["ClassificationScore"]):
     @cached_property
     def classes(self) -> Labels:
         assert self.schema.classes is not None
         return self.schema.classes
 
     @cached_property
-    def kernel(self) -> SetHooks:
+    def kernel(self) -> "ClassificationScore":
         """The score, reporting on the classes in their fitted order."""
         return self.score.with_class_order(self.classes.items)
 
     def score_truth(self, batch: Batch) -> Array:
         rows = batch.unprepared()
-        if (scores := rows and compiled.scores(self._formula, rows, batch.y_true)) is None:
+        scores = None if rows is None else compiled.scores(self._formula, rows, batch.y_true)
+        if scores is None:
             (scores,) = batch.collect(lambda block: [self._score_truth(block)], Output())
         if batch.traced:
             valid = batch.valid_rows() & (batch.y_true != -1)
             scores = batch.backend.xp.where(valid, scores, np.nan)
-        refuse_nan(self.score, scores != scores)
+        refuse_nan(self.score, isnan(scores))
         return self._without_padding(batch, scores)
 
     def predict(self, batch: Batch, thresholds: Thresholds) -> PredictionSets:
@@ -141,7 +137,7 @@ class SetTask(Task[SetHooks]):
     def confidence(self, batch: Batch) -> tuple[Array, Array]:
         """Return each row's confidence, and the column of its winner."""
         confidence, winner = batch.collect(self.block_confidence, Output(), Output((), np.intp))
-        refuse_nan(self.score, confidence != confidence)
+        refuse_nan(self.score, isnan(confidence))
         return namespace(confidence).where(batch.valid_rows(), confidence, np.nan), winner
 
     def block_confidence(self, block: Block) -> tuple[Array, Array]:
@@ -155,7 +151,7 @@ class SetTask(Task[SetHooks]):
 
     def _compiled_sets(self, batch: Batch, thresholds: Thresholds) -> Array | None:
         """Go from raw rows to sets in one pass, where each row has one threshold."""
-        if not isinstance(thresholds, Table) or thresholds.values.shape[1] > 1:
+        if not isinstance(thresholds, ThresholdTable) or thresholds.values.shape[1] > 1:
             return None
         rows = batch.unprepared() if self.options.allow_empty else None
         return rows and compiled.sets(self._formula, rows, thresholds.for_rows(batch.per_row))

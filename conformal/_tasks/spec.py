@@ -1,7 +1,7 @@
 """Chooses and builds the task for a score. The one place that tells the two kinds apart."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from conformal._arrays import squeeze_column
 from conformal._backends import NUMPY, backend_of, is_traced, under_any_settings
@@ -10,28 +10,29 @@ from conformal._inputs.batch import Batch
 from conformal._inputs.containers import Numbers, as_array, as_numbers, in_place, origin_of
 from conformal._inputs.frames import names_of
 from conformal._inputs.labels import Labels, are_numbered, read_classes
-from conformal._inputs.layout import Layout
 from conformal._inputs.per_row import names_by_argument, without_none
 from conformal._inputs.schema import Schema, classification_schema, regression_schema
 from conformal._tasks.data import CalibrationData
-from conformal._tasks.hooks import IntervalHooks, ScoreHooks, SetHooks
 from conformal._tasks.intervals import IntervalTask
 from conformal._tasks.options import SharedOptions
 from conformal._tasks.sets import SetTask
 from conformal._tasks.task import Task
 from conformal._typing import Array, ArrayLike
 
+if TYPE_CHECKING:
+    from conformal.scores._base import ClassificationScore, RegressionScore, Score
+
 
 @dataclass(frozen=True)
 class ScoreSpec:
     """A score and its options, before any data: what a task is made from."""
 
-    score: ScoreHooks
+    score: "Score"
     options: SharedOptions
     classes: Labels | None = None
 
     @classmethod
-    def of(cls, score: ScoreHooks, classes: ArrayLike | None = None, **options: Any) -> "ScoreSpec":
+    def of(cls, score: "Score", classes: ArrayLike | None = None, **options: Any) -> "ScoreSpec":
         labels = None if classes is None else read_classes(classes)
         if are_numbered(classes, labels):
             options["numbered"] = True
@@ -51,9 +52,9 @@ class ScoreSpec:
 
     def bind(self, schema: Schema) -> Task[Any]:
         if self.makes_sets:
-            return SetTask(cast(SetHooks, self.score), self.options, schema)
+            return SetTask(cast("ClassificationScore", self.score), self.options, schema)
         if hasattr(self.score, "score_tails"):
-            return IntervalTask(cast(IntervalHooks, self.score), self.options, schema)
+            return IntervalTask(cast("RegressionScore", self.score), self.options, schema)
         raise TypeError(f"{self.score!r} must subclass ClassificationScore or RegressionScore.")
 
     def read(self, y_pred: ArrayLike) -> Numbers:
@@ -66,7 +67,7 @@ class ScoreSpec:
     def learn(self, y_pred: Numbers, y_true: ArrayLike | None, **per_row: Any) -> Task[Any]:
         """Return a task for data of this form."""
         if self.makes_sets:
-            labels = cast(SetHooks, self.score).labels_of_columns()
+            labels = cast("ClassificationScore", self.score).labels_of_columns()
             if self.options.class_axis is not None:
                 y_pred = self._first_rows(y_pred, y_true)
             schema = classification_schema(y_pred, y_true, self.classes, labels)
@@ -128,9 +129,7 @@ def converted_once(y_true: ArrayLike) -> ArrayLike:
 
 
 @under_any_settings
-def score_rows(
-    score: ScoreHooks, y_pred: ArrayLike, y_true: ArrayLike, name: str = "y_pred"
-) -> Array:
+def score_rows(score: "Score", y_pred: ArrayLike, y_true: ArrayLike, name: str = "y_pred") -> Array:
     """Return the score of each row, with the checks that judge a row by itself."""
     spec, origin = ScoreSpec(score, SharedOptions()), origin_of(y_true)
     numbers, y_true = spec.read(y_pred), converted_once(y_true)
@@ -153,7 +152,7 @@ def _refuse_idle_options(spec: ScoreSpec) -> None:
     idle = (
         {"side", "joint", "bounds", "integer"}
         if spec.makes_sets
-        else {"logits", "temperature", "allow_empty", *Layout._fields[:3]}
+        else {"logits", "temperature", "allow_empty", "class_axis", "ignore_label", "absent_label"}
     )
     idle |= {"distances": {"logits", "temperature"}, "box": {"side"}}.get(spec.score.input, set())
     for name, value in spec.options:

@@ -1,5 +1,7 @@
 """How a calibrator hands its thresholds to a task."""
 
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,7 +28,7 @@ class Thresholds(Protocol):
         """Return (1 or rows, 1 or columns) thresholds. A column is a class or a component."""
 
 
-class Table(NamedTuple):
+class ThresholdTable(NamedTuple):
     """Fixed thresholds: a row for each group, or one row for all.
 
     One more row than there are groups is for any group that `fit` did not see.
@@ -37,11 +39,14 @@ class Table(NamedTuple):
     basis: Basis
 
     def admit(self, batch: Batch) -> Batch:
-        if self.groups is None:
+        """Give the batch its groups as positions among the known ones, or just after them."""
+        own = batch.per_row.groups
+        if self.groups is None or own is None:
             return batch
-        return among_groups(
-            batch, self.groups, takes_unseen=self.values.shape[0] > len(self.groups)
+        groups = known_groups(
+            own, self.groups, takes_unseen=self.values.shape[0] > len(self.groups)
         )
+        return batch._replace(per_row=batch.per_row._replace(groups=groups))
 
     def of(self, block: Block) -> Array:
         return self.for_rows(block.per_row)
@@ -62,9 +67,21 @@ class Table(NamedTuple):
         return dict(zip(self.groups.items, entries, strict=False))
 
 
-def among_groups(batch: Batch, known: Labels, *, takes_unseen: bool) -> Batch:
-    """Return the batch with its groups as positions among the known ones, or just after them."""
-    own = batch.per_row.groups
-    assert own is not None
-    groups = known_groups(own, known, takes_unseen=takes_unseen)
-    return batch._replace(per_row=batch.per_row._replace(groups=groups))
+class RowThresholds(NamedTuple):
+    """The (rows, components) thresholds of one batch."""
+
+    values: Array
+    basis: Basis
+
+    def admit(self, batch: Batch) -> Batch:
+        return batch.on_host("evaluate")
+
+    def of(self, block: Block) -> Array:
+        return self.values[block.rows]
+
+
+def nested(levels: Sequence[Thresholds], block: Block) -> Iterator[Array]:
+    """Yield thresholds that never fall. A small group's could, where it begins to fall back."""
+    backend = backend_of(block.y_pred)
+    thresholds = (backend.asarray(level.of(block), float) for level in levels)
+    return accumulate(thresholds, backend.xp.maximum)

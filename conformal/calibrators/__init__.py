@@ -1,17 +1,17 @@
 """Calibrators: each turns the scores of labelled rows into thresholds."""
 
 from conformal.calibrators._conditional import ConditionalCalibrator
-from conformal.calibrators._cqr import CQRCalibrator
-from conformal.calibrators._cross import CrossCalibrator
+from conformal.calibrators._cross.calibrator import CrossCalibrator
 from conformal.calibrators._detection import DetectionCalibrator
 from conformal.calibrators._drift import DriftMonitor
-from conformal.calibrators._forecast import ForecastCalibrator
-from conformal.calibrators._online import OnlineCalibrator
+from conformal.calibrators._forecast.calibrator import ForecastCalibrator
+from conformal.calibrators._online.calibrator import OnlineCalibrator
 from conformal.calibrators._outliers import OutlierDetector
 from conformal.calibrators._reject import Rejector
 from conformal.calibrators._risk import RiskCalibrator
 from conformal.calibrators._selector import Selector
-from conformal.calibrators._split import Calibrator
+from conformal.calibrators._split.calibrator import Calibrator
+from conformal.calibrators._split.cqr import CQRCalibrator
 from conformal.calibrators._venn_abers import VennAbers
 
 __all__ = [

@@ -1,78 +1,157 @@
-"""What all calibrators share: one immutable state, and how they are saved, pickled and printed."""
+"""What all calibrators share: options, one immutable state, saving, pickling and printing."""
 
 import copy
+import dataclasses
+import inspect
+import io
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, Generic, NamedTuple, Self, cast, dataclass_transform, get_args
 
 import numpy as np
+from typing_extensions import TypeVar
 
-from conformal._errors import NotFittedError
+from conformal._errors import NotFittedError, warn
 from conformal._format import archive, release_0_1
-from conformal._format.header import Header, Saved, ScoringRecord, plain, require_known_version
+from conformal._format.header import Header, Saved, plain, require_known_version
 from conformal._format.migrations import upgrade
-from conformal._options import Options, changed_options, warn_if_confidence_level
-from conformal._typing import Array, FilePath
+from conformal._format.values import Part, with_leaves_changed
+from conformal._options import is_same, validated, warn_if_confidence_level
+from conformal._typing import Array, File
+from conformal.calibrators._declared import (
+    declare_options,
+    dump_fields,
+    is_numeric_array,
+    restore_fields,
+)
 
-
-class State(Protocol):
-    """All that `fit` found. It never changes, apart from caches, so any thread may read it."""
-
-    def dump(self) -> Saved: ...
-
-
+State = TypeVar("State", default=Any)
 T = TypeVar("T")
-OwnOptions = TypeVar("OwnOptions", bound=Options)
-OwnState = TypeVar("OwnState", bound=State)
+C = TypeVar("C", bound="BaseCalibrator[Any]")
 
 
-class Core(Generic[OwnOptions, OwnState]):
-    """A calibrator's settings and its current state.
+class Core:
+    """A calibrator's validated options, the spec of its score if it has one, and its state."""
 
-    A reader takes the state once. A writer builds the next one, and swaps it in under the lock.
+    def __init__(self, options: dict[str, Any], spec: Any = None, state: Any = None) -> None:
+        self.options, self.spec, self.state = options, spec, state
+        self.lock = threading.RLock()
 
-    Attributes:
-        options: The calibrator's own.
-        spec: Its score and the shared options, if it has a score.
-        state: None before `fit`.
+
+class SavedName(NamedTuple):
+    """What a file calls a registered class."""
+
+    name: str
+    built_in: bool
+
+
+@dataclass_transform(eq_default=False)
+class BaseCalibrator(ABC, Generic[State]):
+    """The base of every calibrator, yours too. See "Writing a calibrator".
+
+    Subclass `BaseCalibrator[State]`, where `State` is a named tuple of what `fit` finds. Declare
+    the options as annotated fields, as in a dataclass. The constructor, its checks, printing,
+    saving and pickling then follow. Write `promise`, `fit`, `predict` and `evaluate`.
     """
 
-    def __init__(self, options: OwnOptions, spec: Any = None, state: OwnState | None = None):
-        self.options, self.spec, self.state = options, spec, state
-        self._lock = threading.RLock()
+    __conformal_name__: ClassVar[SavedName | None] = None
+    __conformal_options__: ClassVar[dict[str, inspect.Parameter]] = {}
+    _state_type: ClassVar[Any] = None
+    # The field of the state that holds a score's task, which is saved with the score.
+    _kept_elsewhere: ClassVar[tuple[str, ...]] = ()
 
-    def replace(self, state: OwnState) -> None:
-        self.update(lambda _: state)
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for base in vars(cls).get("__orig_bases__", ()):
+            for argument in get_args(base):
+                if hasattr(argument, "_fields") or dataclasses.is_dataclass(argument):
+                    cls._state_type = argument
+        # A subclass of a built-in calibrator, or one that writes a constructor, is a plain class.
+        is_built_in = cls.__conformal_name__ is not None and cls.__conformal_name__.built_in
+        is_written = inspect.isfunction(cls.__init__) and not hasattr(cls.__init__, "__signature__")
+        if not is_built_in and not is_written:
+            declare_options(cls)
 
-    def update(self, advance: Callable[[OwnState | None], OwnState | None]) -> None:
-        with self._lock:
-            self.state = advance(self.state)
+    @property
+    @abstractmethod
+    def promise(self) -> str:
+        """What is promised, in one sentence that starts with the kind of promise."""
 
-    def inside(self, kind: type[T]) -> T:
-        """Return a new calibrator of this class around the core."""
-        calibrator = object.__new__(kind)
-        vars(calibrator)["_core"] = self
-        return calibrator
+    @property
+    def answers_rows_alone(self) -> bool:
+        """Whether a row gets the same answer alone as in any batch."""
+        return True
 
+    @property
+    def state_(self) -> State:
+        """All that `fit` found. Assign a new one, and never change it in place.
 
-class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
-    """Saves, loads, pickles and prints. A subclass calls `_configure`, and writes `_restore`."""
+        That of a built-in calibrator is not public, and may differ in the next release.
+        """
+        state: State | None = self._core.state
+        if state is None:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return state
 
-    _options_type: ClassVar[type[Options]]
-    _core: Core[OwnOptions, OwnState]
+    @state_.setter
+    def state_(self, state: State) -> None:
+        self.update_state(lambda _: state)
 
-    def save(self, path: FilePath) -> None:
+    def update_state(self, advance: Callable[[State | None], State | None]) -> None:
+        """Replace the state by one that builds on it, while any other writer waits.
+
+        Args:
+            advance: Maps the state, which is None before `fit`, to the next one.
+        """
+        with self._core.lock:
+            state = advance(self._core.state)
+            if state is not None and type(state) is not self._state_type:
+                raise TypeError(
+                    f"The state is a {type(state).__name__}, which {type(self).__name__} has not "
+                    "declared. Write a NamedTuple, say State, and subclass BaseCalibrator[State]."
+                )
+            self._core.state = state
+
+    def check_options(self) -> None:
+        """Override this to refuse options that do not go together. The constructor calls it."""
+
+    def save(self, path: File) -> None:
         """Write one file for `conformal.load` to read. A failure leaves any old file as it was.
 
         Args:
-            path: Exactly where to write it; no suffix is added.
+            path: Exactly where to write it, with no suffix added; or an open binary file.
         """
-        archive.write(path, *self._dump(self._settled(), for_file=True))
+        header, arrays = self._dump(self._settled(), for_file=True)
 
-    def __conformal_core__(self) -> Core[OwnOptions, OwnState]:
+        def stowed(value: Any) -> Any:
+            if isinstance(value, BaseCalibrator):
+                value.save(buffer := io.BytesIO())
+                part, value = Part(f"file-{len(arrays)}"), np.frombuffer(buffer.getvalue(), "u1")
+            elif is_numeric_array(value):
+                part = Part(f"array-{len(arrays)}")
+            else:
+                return value
+            arrays[part.name] = value
+            return part
+
+        for field in "options", "state", "attributes":
+            header[field] = with_leaves_changed(header[field], stowed)
+        archive.write(path, header | {"arrays": list(arrays)}, arrays)
+
+    def __conformal_core__(self) -> Core:
         """Let the library's other parts, such as `conformal.dask`, work on the state."""
         return self._core
+
+    def __conformal_configure__(self, options: dict[str, Any]) -> None:
+        self._core = Core(options, self._make_spec(options))
+        self.check_options()
+        for name in "alpha", "class_alpha", "delta", "fdr", "false_alarm":
+            given = options.get(name)
+            levels = list(given.values()) if isinstance(given, dict) else np.ravel([given])
+            if len(levels) and isinstance(highest := max(levels), float) and highest < 1:
+                warn_if_confidence_level(highest, name)
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
@@ -85,87 +164,110 @@ class BaseCalibrator(ABC, Generic[OwnOptions, OwnState]):
 
     def __getstate__(self) -> dict[str, Any]:
         header, arrays = self._dump(self._core.state, for_file=False)
-        attributes = {name: value for name, value in vars(self).items() if name != "_core"}
         score = self._core.spec and self._core.spec.score
-        return {"header": plain(header), "arrays": arrays, "score": score, "attributes": attributes}
+        return {"header": header, "arrays": arrays, "score": score, "attributes": self._extras()}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         if "header" not in pickled:
-            pickled = release_0_1.calibrator_state(self._kind(), pickled)
+            pickled = release_0_1.calibrator_state(self._saved_name().name, pickled)
         require_known_version(pickled["header"]["version"], "This pickle")
         header, arrays = upgrade(pickled["header"], pickled["arrays"])
-        spec, task = self._restore_scoring(header.scoring, pickled["score"])
-        vars(self).update(
-            pickled["attributes"], _core=Core(self._options_type(**header.options), spec)
-        )
+        given, spec = self._restore_options(header, pickled["score"])
+        declaring = next(cls for cls in type(self).__mro__ if "__conformal_options__" in vars(cls))
+        defaults = {name: each.default for name, each in self.__conformal_options__.items()}
+        core = Core(validated(declaring, defaults | given), spec)
+        vars(self).update(pickled["attributes"], _core=core)
         if header.state is not None:
-            self._core.replace(self._restore(Saved(header.state, arrays), task))
+            data = header.scoring and header.scoring.data
+            task = spec.bind(data.restore()) if data else None
+            core.state = self._restore_state(Saved(header.state, arrays), task)
 
-    def _configure(
-        self, options: OwnOptions, spec: Any = None, state: OwnState | None = None
-    ) -> None:
-        self._core = Core(options, spec, state)
-        for name in "alpha", "class_alpha", "delta", "fdr", "false_alarm":
-            levels = getattr(options, name, None) or 0
-            levels = list(levels.values()) if isinstance(levels, dict) else levels
-            warn_if_confidence_level(np.max(levels), name)
-
-    @property
-    def _options(self) -> OwnOptions:
-        return self._core.options
-
-    def _fitted(self) -> OwnState:
-        return self._core.state or require_fitted(self._core.state, self)
-
-    def _settled(self) -> OwnState:
-        """Return the state once any work that was put off is done, and its warnings are out."""
-        return self._fitted()
+    @cached_property
+    def _core(self) -> Core:
+        return Core({})  # for a class whose own constructor calls none of ours
 
     def _arguments(self) -> dict[str, Any]:
-        """Return alpha if there is one, and every option that is not at its default."""
-        alpha = {name: value for name, value in self._options if name == "alpha"}
-        return alpha | changed_options(self._options)
+        """Return the score, alpha, and every other option that is not at its default."""
+        return {
+            name: value
+            for name, value in self._core.options.items()
+            if (name in ("score", "alpha") and value is not None)
+            or not is_same(value, self.__conformal_options__[name].default)
+        }
 
-    def _kind(self) -> str:
-        """Name the library's own class, also for a user's subclass of it."""
-        own = (cls for cls in type(self).__mro__ if cls.__module__.split(".")[0] == "conformal")
-        return next(own).__name__
+    def _extras(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_core"}
 
-    def _dump(self, state: OwnState | None, for_file: bool) -> tuple[Header, dict[str, Array]]:
-        record, arrays = (None, {}) if state is None else state.dump()
+    def _saved_name(self) -> SavedName:
+        return self.__conformal_name__ or SavedName(type(self).__name__, built_in=False)
+
+    def _dump(self, state: Any, for_file: bool) -> tuple[dict[str, Any], dict[str, Array]]:
+        record, arrays = (None, {}) if state is None else self._dump_state(state)
         arrays = {name: array for name, array in arrays.items() if array is not None}
+        options, scoring = self._dump_options(state, for_file)
+        (name, built_in), attributes = self._saved_name(), {}
+        if for_file and "__conformal_name__" not in vars(type(self)):
+            _warn_of_unregistered(type(self))
+            parents = [cls for cls in type(self).__mro__ if vars(cls).get("__conformal_name__")]
+            kept = cast(Any, parents[0]).__conformal_options__ if parents else options
+            options = {name: value for name, value in options.items() if name in kept}
+        if for_file and not built_in:
+            attributes = self._extras()
         header = Header(
-            calibrator=self._kind(),
-            options=dict(self._options),
-            scoring=self._dump_scoring(state, for_file),
+            calibrator=name,
+            built_in=built_in,
+            options=options,
+            scoring=scoring,
             state=record,
             arrays=list(arrays),
+            attributes=attributes,
         )
-        return header, arrays
+        return plain(header), arrays
 
-    def _dump_scoring(self, state: OwnState | None, for_file: bool) -> ScoringRecord | None:
+    # Built-in calibrators override these: to take a score, or to keep a state that grows in parts.
+
+    def _make_spec(self, options: dict[str, Any]) -> Any:
         return None
 
-    def _restore_scoring(self, record: ScoringRecord | None, score: Any) -> tuple[Any, Any]:
-        """Return the spec and the task."""
-        return None, None
+    def _settled(self) -> State:
+        """Return the state once any work that was put off is done, and its warnings are out."""
+        return self.state_
 
-    @abstractmethod
-    def _restore(self, saved: Saved, task: Any) -> OwnState:
-        """Rebuild the state from what its `dump` returned."""
+    def _dump_options(self, state: Any, for_file: bool) -> tuple[dict[str, Any], Any]:
+        return dict(self._core.options), None
+
+    def _restore_options(self, header: Header, score: Any) -> tuple[dict[str, Any], Any]:
+        return header.options, None
+
+    def _dump_state(self, state: Any) -> Saved:
+        return dump_fields(state, without=self._kept_elsewhere)
+
+    def _restore_state(self, saved: Saved, task: Any) -> State:
+        given = dict.fromkeys(self._kept_elsewhere, task)
+        return cast(State, restore_fields(self._state_type, saved, **given))
 
 
-C = TypeVar("C", bound=BaseCalibrator[Any, Any])
+def options_as(kind: type[T], calibrator: BaseCalibrator[Any]) -> T:
+    """Return some of a calibrator's options as the named tuple that its functions take."""
+    options = calibrator.__conformal_core__().options
+    return kind(*(options[name] for name in cast(Any, kind)._fields))
 
 
-def require_fitted(state: T | None, owner: object) -> T:
-    if state is None:
-        raise NotFittedError(f"This {type(owner).__name__} is not fitted yet. Call fit first.")
-    return state
-
-
-def with_state(calibrator: C, state: State) -> C:
-    """Return a copy of a calibrator that holds another state."""
+def with_state(calibrator: C, state: Any) -> C:
+    """Return a copy of a calibrator that holds another state, or none."""
     twin = copy.copy(calibrator)
-    twin.__conformal_core__().replace(state)
+    twin.state_ = state
     return twin
+
+
+def _warn_of_unregistered(cls: type[BaseCalibrator[Any]]) -> None:
+    lost = "load will refuse the file until a class is registered under that name"
+    if cls.__conformal_name__ is not None:
+        lost = (
+            f"the file will load as a plain {cls.__conformal_name__.name}. Your own methods and "
+            "attributes will be lost, and with them any promise that rests on them"
+        )
+    warn(
+        f"{cls.__name__} is not registered, so {lost}. Put "
+        f'@conformal.register_calibrator("{cls.__name__}") above the class.'
+    )

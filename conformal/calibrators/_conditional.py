@@ -1,37 +1,43 @@
 """Coverage that holds along features."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Literal, Self, Unpack, cast, final, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, cast, final, overload
 
 import numpy as np
 
 from conformal._arrays import as_columns, read_only
-from conformal._errors import describe_rows, names_misspelt_keywords, warn
-from conformal._format.header import Saved
+from conformal._errors import describe_rows, warn
+from conformal._format.header import checked_floats
 from conformal._inputs.batch import Batch, Block
+from conformal._inputs.frames import names_of
 from conformal._inputs.labels import Coded
-from conformal._inputs.per_row import require_as_many_features
-from conformal._options import Level, Options, is_several, read_level, read_levels
+from conformal._inputs.per_row import read_features, require_as_many_features
+from conformal._options import Level, is_several, read_level, read_levels
+from conformal._reports.coverage import judge, slab_features
+from conformal._reports.report import Report, about
+from conformal._reports.tallies import Terms
 from conformal._results.basis import Basis
 from conformal._results.boxes import Boxes
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
 from conformal._stats.pinball import PinballFit, Span
 from conformal._stats.ranks import Target
-from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
 from conformal._typing import Array, ArrayLike, FloatArray
-from conformal.calibrators._scoring import ResultType, ScoreCalibrator, SharedKeywords
+from conformal.calibrators._promises import exact, exchangeable, rows_covered
+from conformal.calibrators._registry import built_in_calibrator
+from conformal.calibrators._scoring import (
+    ResultType,
+    ScoreOption,
+    SharedKeywords,
+    WithSharedOptions,
+)
 from conformal.scores._names import BoxScoreLike, IntervalScoreLike, ScoreLike, SetScoreLike
-from conformal.scores._registry import resolve_score
 
 _LEVELS_REMEMBERED = 16
-
-
-class Conditioning(Options):
-    alpha: Level = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +48,9 @@ class ConditionalState:
     scores: Array
     features: Array
     _fits: dict[float, list[PinballFit]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        checked_floats("scores", self.scores, self.task.scores_shape(len(self.features)))
 
     @cached_property
     def span(self) -> Span:
@@ -58,9 +67,6 @@ class ConditionalState:
                 self._fits.clear()
             self._fits[alpha] = fits
         return fits
-
-    def dump(self) -> Saved:
-        return Saved({}, {"scores": self.scores, "features": self.features})
 
 
 class _ByFeatures:
@@ -95,8 +101,9 @@ class _ByFeatures:
         return self._table[self._codes.ravel()[block.rows]]
 
 
+@built_in_calibrator
 @final
-class ConditionalCalibrator(ScoreCalibrator[Conditioning, ConditionalState], Generic[ResultType]):
+class ConditionalCalibrator(WithSharedOptions[ConditionalState], Generic[ResultType]):
     """Covers along features, and not just on average: Gibbs, Cherian and Candès (2025).
 
     Coverage is at least 1 - alpha under every reweighting of the rows that is linear in the
@@ -126,77 +133,56 @@ class ConditionalCalibrator(ScoreCalibrator[Conditioning, ConditionalState], Gen
     array([ 3., 30.])
     """
 
-    _options_type = Conditioning
+    score: ScoreOption
+    alpha: Level = 0.1
 
-    @overload
-    def __init__(
-        self: "ConditionalCalibrator[PredictionSets]",
-        score: SetScoreLike,
-        alpha: float = ...,
-        **options: Unpack[SharedKeywords],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: "ConditionalCalibrator[Intervals]",
-        score: IntervalScoreLike,
-        alpha: float = ...,
-        **options: Unpack[SharedKeywords],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: "ConditionalCalibrator[Boxes]",
-        score: BoxScoreLike,
-        alpha: float = ...,
-        **options: Unpack[SharedKeywords],
-    ) -> None: ...
-    @overload
-    def __init__(
-        self, score: ScoreLike, alpha: float = ..., **options: Unpack[SharedKeywords]
-    ) -> None: ...
-    @names_misspelt_keywords
-    def __init__(
-        self,
-        score: ScoreLike,
-        alpha: float = 0.1,
-        *,
-        classes: ArrayLike | None = None,
-        logits: bool = False,
-        temperature: float = 1.0,
-        allow_empty: bool = True,
-        seed: int = 0,
-        side: Literal["both", "lower", "upper"] = "both",
-        joint: bool = True,
-        bounds: tuple[float | None, float | None] | None = None,
-        integer: bool = False,
-    ) -> None:
-        spec = ScoreSpec.of(
-            resolve_score(score),
-            classes,
-            logits=logits,
-            temperature=temperature,
-            allow_empty=allow_empty,
-            seed=seed,
-            side=side,
-            joint=joint,
-            bounds=bounds,
-            integer=integer,
-        )
-        self._configure(Conditioning(alpha=alpha), spec)
+    if TYPE_CHECKING:  # each kind of score has its kind of result
+
+        @overload
+        def __init__(
+            self: "ConditionalCalibrator[PredictionSets]",
+            score: SetScoreLike,
+            alpha: float = ...,
+            **options: Unpack[SharedKeywords],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: "ConditionalCalibrator[Intervals]",
+            score: IntervalScoreLike,
+            alpha: float = ...,
+            **options: Unpack[SharedKeywords],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: "ConditionalCalibrator[Boxes]",
+            score: BoxScoreLike,
+            alpha: float = ...,
+            **options: Unpack[SharedKeywords],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self, score: ScoreLike, alpha: float = ..., **options: Unpack[SharedKeywords]
+        ) -> None: ...
+        def __init__(self, *arguments: Any, **options: Any) -> None: ...
 
     @property
-    def alpha(self) -> float:
-        """The miscoverage level."""
-        return self._options.alpha
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        claim = (
+            f"at least {rows_covered(self.alpha, self.joint)}, under any weighting of the rows "
+            "that is linear in the features and never negative"
+        )
+        return exact(claim, exchangeable(getattr(self, "n_", None)))
 
     @property
     def scores_(self) -> FloatArray:
         """The calibration scores in the order of their rows: (n,), or (n, components)."""
-        return read_only(self._fitted().scores)
+        return read_only(self.state_.scores)
 
     @property
     def n_(self) -> int:
         """The number of calibration rows."""
-        return len(self._fitted().scores)
+        return len(self.state_.scores)
 
     def fit(
         self,
@@ -221,12 +207,10 @@ class ConditionalCalibrator(ScoreCalibrator[Conditioning, ConditionalState], Gen
             raise TypeError("features is None. Pass some, or use Calibrator.")
         task, data = self._spec.calibrate(y_pred, y_true, features=features, ids=ids)
         task.look_for_slips(data)
-        target = Target(self.alpha, shares=task.shares)
-        if data.n_rows < target.rows_needed:
-            target.warn_too_few(f"there are {data.n_rows}")
+        Target(self.alpha, shares=task.shares).warn_if_too_few(data.n_rows)
         state = ConditionalState(task, data.scores, data.per_row.features)
         state.fits(self.alpha)
-        self._core.replace(state)
+        self.state_ = state
         return self
 
     @overload
@@ -267,7 +251,7 @@ class ConditionalCalibrator(ScoreCalibrator[Conditioning, ConditionalState], Gen
             `PredictionSets`, `Intervals` or `Boxes`, as the score decides. For several levels, a
             dict from each to its result; those are nested.
         """
-        state, per_row = self._fitted(), {"features": features, "ids": ids}
+        state, per_row = self.state_, {"features": features, "ids": ids}
         if is_several(alpha):
             levels: dict[float, Any] = {
                 key: _ByFeatures(state, level) for key, level in read_levels(alpha).items()
@@ -276,10 +260,31 @@ class ConditionalCalibrator(ScoreCalibrator[Conditioning, ConditionalState], Gen
         thresholds = _ByFeatures(state, self.alpha if alpha is None else read_level(alpha))
         return cast(ResultType, state.task.answer(y_pred, thresholds, **per_row))
 
-    def _restore(self, saved: Saved, task: Any) -> ConditionalState:
-        n, width = saved.arrays["features"].shape
-        scores, features = (
-            saved.floats("scores", task.scores_shape(n)),
-            saved.floats("features", (n, width)),
-        )
-        return ConditionalState(task, scores, features)
+    def evaluate(
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike,
+        *,
+        features: ArrayLike,
+        ids: ArrayLike | None = None,
+    ) -> Report:
+        """Measure the coverage on new labelled rows, and in each group that a 0/1 feature marks.
+
+        Args:
+            y_pred: As for `fit`.
+            y_true: As for `fit`.
+            features: As for `fit`. The worst slab is sought along them.
+            ids: As for `fit`.
+
+        Returns:
+            The report. The calibrator is not changed.
+        """
+        result: Any = self.predict(y_pred, features=features, ids=ids)
+        table = read_features(features, len(result))
+        groups: dict[str, Coded | None] = {
+            f"rows whose feature {name!r} is": Coded.of(column.astype(int))
+            for name, column in zip(names_of(features) or itertools.count(), table.T, strict=False)
+            if np.isin(column, (0, 1)).all()
+        }
+        terms, table = Terms(more_groups=groups), slab_features(table, len(result))
+        return about(self, judge(result, y_true, terms, features=table), self.n_)

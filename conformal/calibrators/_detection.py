@@ -3,73 +3,44 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, cast, final
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, NamedTuple, Self, cast, final
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from conformal._backends import backend_of
-from conformal._errors import names_misspelt_keywords, preview
-from conformal._format.header import Precision, Record, Saved
+from conformal._errors import preview
+from conformal._format.header import Precision
 from conformal._inputs.containers import Numbers
 from conformal._inputs.objects import BoxFormat, Objects, confidences, in_format
 from conformal._kernels.rounding import coarsest, round_to
-from conformal._options import Level, Options, as_fraction
+from conformal._options import Level, as_fraction, complement
+from conformal._reports.rates import rate_report
+from conformal._reports.report import Report
 from conformal._results.basis import Basis
 from conformal._results.boxes import Boxes
 from conformal._stats.ranks import Target
-from conformal._stats.shares import share_thresholds
+from conformal._stats.shares import allowed_loss, least_threshold
 from conformal._tasks.intervals import IntervalTask
-from conformal._tasks.spec import ScoreSpec
-from conformal._tasks.thresholds import Table
+from conformal._tasks.thresholds import ThresholdTable
 from conformal._typing import Array
-from conformal.calibrators._scoring import ScoreCalibrator
-from conformal.scores._names import ScoreLike
-from conformal.scores._registry import resolve_score
+from conformal.calibrators._promises import exact, exchangeable, percent
+from conformal.calibrators._registry import built_in_calibrator
+from conformal.calibrators._scoring import ScoreCalibrator, ScoreOption
 
 # Entries such as orig_size, whose length is the number of detections only by chance.
 _OF_THE_IMAGE = re.compile("size$|shape$|^image$|^img$|^image_id$|^scale_factor$")
 
 
-class Detecting(Options):
-    """`DetectionCalibrator` describes these."""
+class DetectionState(NamedTuple):
+    """The least confidence that is kept, in its precision, and the score that sets the margins."""
 
-    alpha: Level = 0.1
-    missed: Level | None = None
-    iou: float = Field(default=0.5, gt=0, le=1)
-    box_format: BoxFormat = "xyxy"
-
-    @model_validator(mode="after")
-    def _leave_some_for_margins(self) -> Self:
-        if self.missed is not None and self.missed >= self.alpha:
-            raise ValueError(
-                f"missed={self.missed:g} is a part of alpha={self.alpha:g}, and leaves nothing for "
-                "the margins. Lower it, or raise alpha."
-            )
-        return self
-
-    @property
-    def for_misses(self) -> float:
-        return self.missed or self.alpha / 2
-
-    @property
-    def for_margins(self) -> float:
-        return float(as_fraction(self.alpha) - as_fraction(self.for_misses))
-
-
-class _DetectionRecord(Record):
+    task: IntervalTask
     n: int
     confidence: float
     precision: Precision
     threshold: float
-
-
-class DetectionState(NamedTuple):
-    task: IntervalTask
-    record: _DetectionRecord
-
-    def dump(self) -> Saved:
-        return Saved(dict(self.record), {})
 
 
 class _Matches(NamedTuple):
@@ -81,8 +52,9 @@ class _Matches(NamedTuple):
     share: Array
 
 
+@built_in_calibrator
 @final
-class DetectionCalibrator(ScoreCalibrator[Detecting, DetectionState]):
+class DetectionCalibrator(ScoreCalibrator[DetectionState]):
     """Chooses which detections to keep, and how far to enlarge them.
 
     The expected share of a new image's objects that lie inside a kept outer box of their class is
@@ -102,42 +74,49 @@ class DetectionCalibrator(ScoreCalibrator[Detecting, DetectionState]):
         n_: The number of calibration images that had objects.
     """
 
-    _options_type = Detecting
+    alpha: Level = 0.1
+    _: KW_ONLY
+    score: ScoreOption = "scaled_bbox_difference"  # type: ignore[assignment]
+    missed: Level | None = None
+    iou: Annotated[float, Field(gt=0, le=1)] = 0.5
+    box_format: BoxFormat = "xyxy"
 
-    @names_misspelt_keywords
-    def __init__(
-        self,
-        alpha: float = 0.1,
-        *,
-        score: ScoreLike = "scaled_bbox_difference",
-        missed: float | None = None,
-        iou: float = 0.5,
-        box_format: BoxFormat = "xyxy",
-    ) -> None:
-        options = Detecting(alpha=alpha, missed=missed, iou=iou, box_format=box_format)
-        self._configure(options, ScoreSpec.of(resolve_score(score)))
+    def check_options(self) -> None:
+        """Refuse options that do not go together. The constructor calls this."""
+        if self.missed is not None and self.missed >= self.alpha:
+            raise ValueError(
+                f"missed={self.missed:g} is a part of alpha={self.alpha:g}, and leaves nothing for "
+                "the margins. Lower it, or raise alpha."
+            )
         if self.score.input != "box":
             raise ValueError(f'{self.score!r} is not for boxes. Use "scaled_bbox_difference".')
 
     @property
-    def alpha(self) -> float:
-        """The share of objects that may be missed."""
-        return self._options.alpha
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        claim = (
+            f"at least {percent(1 - self.alpha)} of a new image's objects lie inside a kept outer "
+            "box of their class"
+        )
+        condition = exchangeable(getattr(self, "n_", None), "images")
+        return exact(
+            claim, f"{condition}, and it finds well over {percent(1 - self._missed)} of them"
+        )
 
     @property
     def confidence_threshold_(self) -> float:
         """The least score of a kept detection."""
-        return self._fitted().record.confidence
+        return self.state_.confidence
 
     @property
     def threshold_(self) -> float:
         """The box score that sets the margins: by default, their share of the box's size."""
-        return self._fitted().record.threshold
+        return self.state_.threshold
 
     @property
     def n_(self) -> int:
         """The number of calibration images that had objects."""
-        return self._fitted().record.n
+        return self.state_.n
 
     def fit(
         self, detections: Sequence[Mapping[str, Any]], truths: Sequence[Mapping[str, Any]]
@@ -155,23 +134,16 @@ class DetectionCalibrator(ScoreCalibrator[Detecting, DetectionState]):
         Raises:
             ValueError: If the detector misses more than `missed` even with every detection kept.
         """
-        options, images = self._options, _as_list(detections, "detections")
-        found, true = self._objects(images, "detections"), self._objects(truths, "truths")
-        if len(found) != len(true):
-            raise ValueError(
-                f"There are {len(found)} detections and {len(true)} truths. Pass a dict of each "
-                "for every image."
-            )
+        images = _as_list(detections, "detections")
+        found, true = self._objects(images, "detections"), self._truths(truths, len(images))
         sureness, precision = _confidences(images, found)
-        by_image = [
-            _match(*image, options.iou) for image in zip(true, found, sureness, strict=True)
-        ]
-        if not (n := sum(len(objects.boxes) > 0 for objects in true)):
-            raise ValueError("No image has a true object. Pass some that have.")
+        by_image = [_match(*image, self.iou) for image in zip(true, found, sureness, strict=True)]
+        n = sum(len(objects.boxes) > 0 for objects in true)
         matches = _Matches(*map(np.concatenate, zip(*by_image, strict=True)))
-        confidence = -_least_score(-matches.confidence, matches.share, n, options.for_misses)
+        allowed = allowed_loss(self._missed, n)
+        confidence = -least_threshold(-matches.confidence, matches.share, allowed)
         if confidence == -np.inf:
-            raise ValueError(_out_of_reach(options, matches, n, true, found))
+            raise ValueError(_out_of_reach(self.iou, self._missed, matches, n, true, found))
 
         is_matched = matches.confidence > -np.inf
         task, data = self._spec.calibrate(
@@ -183,13 +155,12 @@ class DetectionCalibrator(ScoreCalibrator[Detecting, DetectionState]):
         outer = data.scores[:, task.claims[0]].max(axis=1)
         scores = np.full(len(is_matched), outer.min())
         scores[is_matched] = outer
-        threshold = _least_score(scores, matches.share, n, options.for_margins)
-        if n < (target := Target(options.for_margins, counted="images")).rows_needed:
-            target.warn_too_few(f"there are {n}, and that is what missed leaves for the margins")
-        record = _DetectionRecord(
-            n=n, confidence=confidence, precision=cast(Precision, precision), threshold=threshold
-        )
-        self._core.replace(DetectionState(task, record))
+        for_margins = float(as_fraction(self.alpha) - as_fraction(self._missed))
+        threshold = least_threshold(scores, matches.share, allowed_loss(for_margins, n))
+        asked = f"alpha={self.alpha:g} minus missed={self._missed:g} leaves "
+        asked += f"{for_margins:g} for the box margins. That"
+        Target(for_margins, counted="calibration images").warn_if_too_few(n, asked=asked)
+        self.state_ = DetectionState(task, n, confidence, cast(Precision, precision), threshold)
         return self
 
     def predict(self, detections: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -202,35 +173,83 @@ class DetectionCalibrator(ScoreCalibrator[Detecting, DetectionState]):
             The same dicts, in the same containers, with only the kept detections in each entry that
             has one for each. Their enlarged boxes are added as "outer".
         """
-        (task, record), images = self._fitted(), _as_list(detections, "detections")
-        found = self._objects(images, "detections")
+        images = _as_list(detections, "detections")
+        return [
+            {key: _taken(key, value, rows, len(image["scores"])) for key, value in image.items()}
+            | {"outer": _like(image["boxes"], in_format(outer.boxes, self.box_format))}
+            for image, rows, outer in zip(images, *self._kept(images), strict=True)
+        ]
+
+    def evaluate(
+        self, detections: Sequence[Mapping[str, Any]], truths: Sequence[Mapping[str, Any]]
+    ) -> Report:
+        """Measure the mean share of an image's objects that are covered, on new labelled images.
+
+        Args:
+            detections: As for `fit`.
+            truths: As for `fit`.
+
+        Returns:
+            The report. The calibrator is not changed.
+        """
+        images = _as_list(detections, "detections")
+        outer = self._kept(images)[1]
+        pairs = zip(self._truths(truths, len(images)), outer, strict=True)
+        areas = np.concatenate([objects.areas() for objects in outer])
+        n_found = sum(len(image["scores"]) for image in images)
+        return rate_report(
+            self,
+            "share of objects covered",
+            [true.lie_within(kept).mean() for true, kept in pairs if len(true.boxes)],
+            n_calibration=self.n_,
+            at_least=complement(self.alpha),
+            share_kept=len(areas) / max(n_found, 1),
+            mean_size=areas.mean() if len(areas) else math.nan,
+            counted="images",
+        )
+
+    @property
+    def _missed(self) -> float:
+        return self.missed or self.alpha / 2
+
+    def _kept(self, images: list[Any]) -> tuple[list[Array], list[Objects]]:
+        """Return the positions of each image's kept detections, and their outer boxes."""
+        state, found = self.state_, self._objects(images, "detections")
         sureness, precision = _confidences(images, found)
         # A score that tied with the threshold before one of them was rounded still does.
-        precision = coarsest(precision, record.precision)
-        least = round_to(np.array(record.confidence), precision)
+        precision = coarsest(precision, state.precision)
+        least = round_to(np.array(state.confidence), precision)
         kept = [np.flatnonzero(round_to(scores, precision) >= least) for scores in sureness]
         outer = np.concatenate(
             [np.empty((0, 4)), *(own.boxes[rows] for own, rows in zip(found, kept, strict=True))]
         )
         has_area = (outer[:, 2:] > outer[:, :2]).all(axis=1)  # the others can match nothing
-        table = Table(np.full((1, task.n_components), record.threshold), None, Basis())
-        outer[has_area] = cast(Boxes, task.answer(_as_numbers(outer[has_area], found), table)).outer
-        outer = in_format(outer, self._options.box_format)
+        thresholds = np.full((1, state.task.n_components), state.threshold)
+        table = ThresholdTable(thresholds, None, Basis())
+        result = state.task.answer(_as_numbers(outer[has_area], found), table)
+        outer[has_area] = cast(Boxes, result).outer
         by_image = np.split(outer, np.cumsum([len(rows) for rows in kept], dtype=int))
-        return [
-            {key: _taken(key, value, rows, len(own.boxes)) for key, value in image.items()}
-            | {"outer": _like(image["boxes"], boxes)}
-            for image, own, rows, boxes in zip(images, found, kept, by_image, strict=False)
+        return kept, [
+            own._replace(boxes=boxes, labels=own.labels[rows])
+            for own, rows, boxes in zip(found, kept, by_image, strict=False)
         ]
+
+    def _truths(self, truths: Iterable[Any], n_images: int) -> list[Objects]:
+        true = self._objects(truths, "truths")
+        if len(true) != n_images:
+            raise ValueError(
+                f"There are {n_images} detections and {len(true)} truths. Pass a dict of each "
+                "for every image."
+            )
+        if not any(len(objects.boxes) for objects in true):
+            raise ValueError("No image has a true object. Pass some that have.")
+        return true
 
     def _objects(self, images: Iterable[Any], name: str) -> list[Objects]:
         return [
-            Objects.read(image, f"{name}[{at}]", self._options.box_format)
+            Objects.read(image, f"{name}[{at}]", self.box_format)
             for at, image in enumerate(_as_list(images, name))
         ]
-
-    def _restore(self, saved: Saved, task: Any) -> DetectionState:
-        return DetectionState(task, _DetectionRecord(**saved.record))
 
 
 def _as_list(images: Iterable[Any], name: str) -> list[Any]:
@@ -265,15 +284,8 @@ def _match(true: Objects, found: Objects, sureness: Array, iou: float) -> _Match
     return _Matches(true.boxes, detected, confidence, np.full(n_objects, 1 / max(n_objects, 1)))
 
 
-def _least_score(scores: Array, shares: Array, n_images: int, alpha: float) -> float:
-    block = scores, np.zeros(len(scores), int), shares
-    return float(
-        share_thresholds(lambda: iter([block]), np.array([n_images]), alpha, len(scores))[0]
-    )
-
-
 def _out_of_reach(
-    options: Detecting, matches: _Matches, n: int, true: list[Objects], found: list[Objects]
+    iou: float, asked: float, matches: _Matches, n: int, true: list[Objects], found: list[Objects]
 ) -> str:
     lost = matches.share[matches.confidence == -np.inf].sum()
     missed = math.ceil(1000 * (lost + 1) / (n + 1) - 1e-6) / 1000
@@ -286,7 +298,7 @@ def _out_of_reach(
         advice += f" No detection has the true labels {preview(strangers)}: are both named alike?"
     return (
         f"With every detection kept, the detector misses {lost / n:.1%} of an image's objects at "
-        f"iou={options.iou:g}, so {n} images cannot promise missed={options.for_misses:g}. "
+        f"iou={iou:g}, so {n} images cannot promise missed={asked:g}. "
         f"{advice} Or add images, lower the detector's own threshold or iou, or check box_format."
     )
 

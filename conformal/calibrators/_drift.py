@@ -1,34 +1,24 @@
 """Watches a stream for the point at which it stops being exchangeable."""
 
 import math
-from typing import Any, Literal, NamedTuple, Self, final
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self, final
 
 import numpy as np
-from pydantic import NonNegativeInt
 
 from conformal._arrays import as_columns, read_only, stacked, to_numpy
-from conformal._errors import names_misspelt_keywords, warn
+from conformal._errors import warn
 from conformal._format.header import Precision, Record, Saved
 from conformal._inputs.finite import Finite
 from conformal._kernels import noise
 from conformal._kernels.rounding import coarsest
-from conformal._options import Level, Options, changed_options
+from conformal._options import Level
 from conformal._stats.martingale import N_BETS, Martingale
-from conformal._tasks.options import SharedOptions
-from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
 from conformal._typing import Array, ArrayLike, FloatArray
-from conformal.calibrators._base import require_fitted
-from conformal.calibrators._scoring import ScoreCalibrator
-from conformal.scores._names import ScoreLike
-from conformal.scores._registry import resolve_score
-
-
-class Monitoring(Options):
-    """`DriftMonitor` describes these."""
-
-    false_alarm: Level = 0.01
-    seed: NonNegativeInt = 0
+from conformal.calibrators._promises import percent
+from conformal.calibrators._registry import built_in_calibrator
+from conformal.calibrators._scoring import ScoreOption, WithSharedOptions
 
 
 class _DriftRecord(Record):
@@ -45,16 +35,16 @@ class DriftState(NamedTuple):
     martingales: tuple[Martingale, ...]
     evidence: tuple[Array, ...] = ()
 
-    def extended(self, scores: Array, options: Monitoring) -> "DriftState":
+    def extended(self, scores: Array, false_alarm: float, seed: int) -> "DriftState":
         if not len(scores):
             return self
         first = self.martingales[0].n_bets
-        u = noise.uniform(noise.hash_ids(first + np.arange(len(scores))), options.seed) + 2.0**-25
+        u = noise.uniform(noise.hash_ids(first + np.arange(len(scores))), seed) + 2.0**-25
         pairs = zip(self.martingales, scores.T, strict=True)
         martingales, each = zip(*(own.extended(values, u) for own, values in pairs), strict=True)
         # The components depend on each other, so they share the level and not their capital.
         evidence, record = np.max(each, axis=0) - math.log(len(each)), self.record
-        alarms = np.flatnonzero(evidence >= -math.log(options.false_alarm))
+        alarms = np.flatnonzero(evidence >= -math.log(false_alarm))
         if record.alarm_at is None and len(alarms):
             record = record.model_copy(update={"alarm_at": first + int(alarms[0])})
         parts = stacked(self.evidence, evidence, np.concatenate)
@@ -64,18 +54,10 @@ class DriftState(NamedTuple):
     def log_evidence(self) -> Array:
         return np.concatenate([np.empty(0), *self.evidence])
 
-    def dump(self) -> Saved:
-        arrays = {
-            "scores": np.sort([np.concatenate(own.runs) for own in self.martingales]),
-            "gains": np.array([own.gains for own in self.martingales]),
-            "stakes": np.array([own.stakes for own in self.martingales]),
-            "evidence": self.log_evidence,
-        }
-        return Saved(dict(self.record), arrays)
 
-
+@built_in_calibrator
 @final
-class DriftMonitor(ScoreCalibrator[Monitoring, DriftState]):
+class DriftMonitor(WithSharedOptions[DriftState]):
     """Raises an alarm when new rows are no longer like the earlier ones.
 
     On exchangeable rows it ever alarms with probability at most `false_alarm`, however long it
@@ -103,56 +85,38 @@ class DriftMonitor(ScoreCalibrator[Monitoring, DriftState]):
     1
     """
 
-    _options_type = Monitoring
+    score: ScoreOption | None = None
+    _: KW_ONLY
+    false_alarm: Level = 0.01
 
-    @names_misspelt_keywords
-    def __init__(
-        self,
-        score: ScoreLike | None = None,
-        *,
-        false_alarm: float = 0.01,
-        classes: ArrayLike | None = None,
-        logits: bool = False,
-        temperature: float = 1.0,
-        allow_empty: bool = True,
-        seed: int = 0,
-        side: Literal["both", "lower", "upper"] = "both",
-        joint: bool = True,
-        bounds: tuple[float | None, float | None] | None = None,
-        integer: bool = False,
-    ) -> None:
-        shared = SharedOptions(
-            logits=logits,
-            temperature=temperature,
-            allow_empty=allow_empty,
-            side=side,
-            joint=joint,
-            bounds=bounds,
-            integer=integer,
-        )
-        options, spec = Monitoring(false_alarm=false_alarm, seed=seed), None
-        if isinstance(score, float | ScoreCalibrator):
-            raise TypeError(f"{score!r} is no score. Pass false_alarm=, or a calibrator's .score.")
-        if score is not None:
-            spec = ScoreSpec.of(resolve_score(score), classes, **dict(shared) | {"seed": seed})
-        elif idle := [*changed_options(shared), *["classes"] * (classes is not None)]:
+    def check_options(self) -> None:
+        """Refuse options that do not go together. The constructor calls this."""
+        idle = [name for name in self._arguments() if name not in ("false_alarm", "seed")]
+        if idle and self.score is None:
             raise ValueError(f"{idle[0]} applies to a score. Pass one, or leave {idle[0]} out.")
-        self._configure(options, spec)
 
     @property
-    def false_alarm(self) -> float:
-        """The chance of any alarm on a stream that never changes."""
-        return self._options.false_alarm
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        return (
+            f"Exact with probability {percent(1 - self.false_alarm)}: there is never an alarm, "
+            "however long the stream, if its rows are exchangeable with each other and with fit's."
+        )
+
+    @property
+    def answers_rows_alone(self) -> bool:
+        """False, since a row is judged by all those before it."""
+        return False
 
     @property
     def alarm_at_(self) -> int | None:
         """The index of the first alarm among all rows given to `update`, or None."""
-        return self._fitted().record.alarm_at
+        return self.state_.record.alarm_at
 
     @property
     def log_evidence_(self) -> FloatArray:
         """One value for each row given to `update`. The alarm is at -log(false_alarm)."""
-        return read_only(self._fitted().log_evidence)
+        return read_only(self.state_.log_evidence)
 
     def fit(self, y_pred: ArrayLike, y_true: ArrayLike | None = None) -> Self:
         """Start afresh from reference rows, such as a calibrator's own.
@@ -176,7 +140,7 @@ class DriftMonitor(ScoreCalibrator[Monitoring, DriftState]):
         martingales = tuple(map(Martingale.after, as_columns(scores).T))
         has_ties = any(len(np.unique(own.runs[0])) < 0.9 * len(scores) for own in martingales)
         record = _DriftRecord.model_validate({"precision": precision, "has_ties": has_ties})
-        self._core.replace(DriftState(task, record, martingales))
+        self.state_ = DriftState(task, record, martingales)
         return self
 
     def update(self, y_pred: ArrayLike, y_true: ArrayLike | None = None) -> Self:
@@ -191,11 +155,11 @@ class DriftMonitor(ScoreCalibrator[Monitoring, DriftState]):
         """
         self._require_labels_for_a_score(y_true)
 
-        def advance(state: DriftState | None) -> DriftState:
-            state = require_fitted(state, self)
-            return state.extended(as_columns(_new_scores(state, y_pred, y_true)), self._options)
+        def advance(_: DriftState | None) -> DriftState:
+            scores = as_columns(_new_scores(self.state_, y_pred, y_true))
+            return self.state_.extended(scores, self.false_alarm, self.seed)
 
-        self._core.update(advance)
+        self.update_state(advance)
         return self
 
     def _require_labels_for_a_score(self, y_true: ArrayLike | None) -> None:
@@ -204,7 +168,20 @@ class DriftMonitor(ScoreCalibrator[Monitoring, DriftState]):
         if self._core.spec is not None and y_true is None:
             raise TypeError("A score needs y_true. To watch rows without labels, pass no score.")
 
-    def _restore(self, saved: Saved, task: Any) -> DriftState:
+    def _dump_options(self, state: Any, for_file: bool) -> tuple[dict[str, Any], Any]:
+        options, scoring = super()._dump_options(state, for_file)
+        return options | {"seed": self.seed}, scoring  # which matters without a score, too
+
+    def _dump_state(self, state: DriftState) -> Saved:
+        arrays = {
+            "scores": np.sort([np.concatenate(own.runs) for own in state.martingales]),
+            "gains": np.array([own.gains for own in state.martingales]),
+            "stakes": np.array([own.stakes for own in state.martingales]),
+            "evidence": state.log_evidence,
+        }
+        return Saved(dict(state.record), arrays)
+
+    def _restore_state(self, saved: Saved, task: Any) -> DriftState:
         width, n = task.n_components if task else 1, len(saved.arrays["evidence"])
         scores = saved.floats("scores", (width, saved.arrays["scores"].shape[-1]))
         gains, stakes = (saved.floats(name, (width, N_BETS)) for name in ("gains", "stakes"))

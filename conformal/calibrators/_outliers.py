@@ -1,16 +1,23 @@
 """Flags rows that are stranger than normal ones, with few false alarms."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self, final
+from typing import Any, ClassVar, Literal, Self, cast, final
 
 import numpy as np
 
+from conformal._arrays import to_numpy
 from conformal._backends import under_any_settings
-from conformal._errors import names_misspelt_keywords, preview, warn
-from conformal._format.header import Precision, Record, Saved, from_items, to_items
+from conformal._errors import preview, warn
+from conformal._format.header import (
+    Precision,
+    checked_floats,
+    checked_positions,
+    from_items,
+    to_items,
+)
 from conformal._inputs.finite import Finite, rounded
-from conformal._inputs.labels import Labels
+from conformal._inputs.labels import Coded, Labels
 from conformal._inputs.per_row import (
     PerRow,
     known_groups,
@@ -18,30 +25,16 @@ from conformal._inputs.per_row import (
     require_as_at_fit,
     without_none,
 )
-from conformal._options import Level, Options, read_level
+from conformal._options import Level, read_level
+from conformal._reports.rates import in_each_group, rate_report
+from conformal._reports.report import Report
 from conformal._stats.multiple_tests import discoveries
-from conformal._stats.ranks import Target
+from conformal._stats.ranks import Target, p_value
 from conformal._stats.sorted_scores import SortedScores
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
 from conformal.calibrators._base import BaseCalibrator
-
-
-class Flagging(Options):
-    """`OutlierDetector` describes these."""
-
-    alpha: Level = 0.05
-    outliers: Literal["high", "low"]
-    delta: Level | None = None
-
-    @property
-    def sign(self) -> int:
-        return 1 if self.outliers == "high" else -1
-
-
-class _OutlierRecord(Record):
-    precision: Precision
-    groups: list[Any] | None
-    names: dict[str, tuple[Any, ...]]
+from conformal.calibrators._promises import exact, exchangeable, percent
+from conformal.calibrators._registry import built_in_calibrator
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +43,20 @@ class OutlierState:
 
     scores: Array
     codes: Array
-    record: _OutlierRecord
+    precision: Precision
+    groups: list[Any] | None
+    names: dict[str, tuple[Any, ...]]
     _sorted: dict[str, SortedScores] = field(default_factory=dict)
 
+    SAVED_AS: ClassVar[dict[str, str]] = {"codes": "groups"}
+
+    def __post_init__(self) -> None:
+        checked_floats("scores", self.scores, (len(self.codes),))
+        checked_positions("groups", self.codes, self.scores.shape, len(self.groups or [None]))
+
     @cached_property
-    def groups(self) -> Labels | None:
-        return from_items(self.record.groups)
+    def labels(self) -> Labels | None:
+        return from_items(self.groups)
 
     def sorted_in(self, precision: str) -> SortedScores:
         if precision not in self._sorted:
@@ -66,17 +67,15 @@ class OutlierState:
     def codes_of(self, groups: ArrayLike | None, n_rows: int) -> Array:
         given = without_none({"groups": groups})
         require_as_at_fit(given.keys(), without_none({"groups": self.groups}).keys())
-        own = PerRow.read(given, n_rows, self.record.names).groups
-        return (
-            known_groups(own, self.groups).codes if own and self.groups else np.zeros(n_rows, int)
-        )
-
-    def dump(self) -> Saved:
-        return Saved(dict(self.record), {"scores": self.scores, "groups": self.codes})
+        own = PerRow.read(given, n_rows, self.names).groups
+        if own is None or self.labels is None:
+            return np.zeros(n_rows, int)
+        return known_groups(own, self.labels).codes
 
 
+@built_in_calibrator
 @final
-class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
+class OutlierDetector(BaseCalibrator[OutlierState]):
     """Turns anomaly scores into p-values and flags (Bates et al., 2023).
 
     Args:
@@ -93,23 +92,23 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
     (array([0.5 , 0.25]), array([False,  True]))
     """
 
-    _options_type = Flagging
-
-    @names_misspelt_keywords
-    def __init__(
-        self, alpha: float = 0.05, *, outliers: Literal["high", "low"], delta: float | None = None
-    ) -> None:
-        self._configure(Flagging(alpha=alpha, outliers=outliers, delta=delta))
+    alpha: Level = 0.05
+    _: KW_ONLY
+    outliers: Literal["high", "low"]
+    delta: Level | None = None
 
     @property
-    def alpha(self) -> float:
-        """The share of normal rows that may be flagged."""
-        return self._options.alpha
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        state = self._core.state
+        where = ", within each group" if state and state.groups else ""
+        claim = f"at most {percent(self.alpha)} of normal rows are flagged{where}"
+        return exact(claim, f"normal {exchangeable(state and self.n_)}", self.delta)
 
     @property
     def n_(self) -> int:
         """The number of calibration rows."""
-        return len(self._fitted().scores)
+        return len(self.state_.scores)
 
     def fit(self, scores: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
         """Calibrate on normal rows that the model was not trained on, forgetting any earlier ones.
@@ -125,17 +124,17 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
         given = without_none({"groups": groups})
         own = PerRow.read(given, len(read.values), {}).groups
         labels, codes = (own.labels, own.codes) if own else (None, np.zeros(len(read.values), int))
-        record = _OutlierRecord.model_validate(
-            {
-                "precision": read.precision,
-                "groups": to_items(labels),
-                "names": names_by_argument(given),
-            }
-        )
         if (np.abs(read.values) == 1).all() and np.ptp(read.values):
             warn("scores holds only -1 and 1, as predict gives. Pass the model's score_samples.")
-        self._warn_if_too_few(np.bincount(codes), labels)
-        self._core.replace(OutlierState(self._options.sign * read.values, codes, record))
+        target, effect = Target(self.alpha, self.delta), "No row can then be flagged."
+        if labels is None:
+            target.warn_if_too_few(len(codes), effect)
+        elif short := labels.array[np.bincount(codes) < target.rows_needed].tolist():
+            warn(target.too_few(f"the groups {preview(short)} have fewer", effect))
+        precision, names = cast(Precision, read.precision), names_by_argument(given)
+        self.state_ = OutlierState(
+            self._sign * read.values, codes, precision, to_items(labels), names
+        )
         return self
 
     @under_any_settings
@@ -152,8 +151,7 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
             A p-value for each row.
         """
         read = Finite.column(scores, "scores")
-        p_values: FloatArray = read.origin.asarray(self._p_values(read, groups)[0])
-        return p_values
+        return cast(FloatArray, read.origin.asarray(self._p_values(read, groups)[0]))
 
     @under_any_settings
     def predict(
@@ -170,7 +168,7 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
         Returns:
             True for each outlier.
         """
-        if fdr is not None and self._options.delta is not None:
+        if fdr is not None and self.delta is not None:
             raise ValueError("fdr does not support delta: no guarantee holds for both. Drop one.")
         read = Finite.column(scores, "scores")
         p_values, sizes = self._p_values(read, groups)
@@ -178,34 +176,48 @@ class OutlierDetector(BaseCalibrator[Flagging, OutlierState]):
             flags = p_values <= self.alpha
         else:
             flags = discoveries(p_values, read_level(fdr, "fdr"), int(sizes.max(initial=0)))
-        delivered: BoolArray = read.origin.asarray(flags)
-        return delivered
+        return cast(BoolArray, read.origin.asarray(flags))
+
+    def evaluate(self, scores: ArrayLike, *, groups: ArrayLike | None = None) -> Report:
+        """Measure the false-alarm rate on new normal rows, and in each group.
+
+        Args:
+            scores: As for `fit`: normal rows only.
+            groups: As for `fit`.
+
+        Returns:
+            The report. The calibrator is not changed.
+        """
+        state, flags = self.state_, to_numpy(self.predict(scores, groups=groups))
+        if not len(flags):
+            raise ValueError("There are no rows, so there is nothing to measure.")
+        report = rate_report(
+            self,
+            "false-alarm rate",
+            flags,
+            n_calibration=self.n_,
+            at_most=self.alpha,
+            delta=self.delta,
+            share_kept=1 - flags.mean(),
+        )
+        if groups is None:
+            return report
+        own = Coded(state.labels, state.codes_of(groups, len(flags)))
+        return in_each_group(report, ~flags, own, np.bincount(state.codes), self.delta)
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.outliers == "high" else -1
 
     def _p_values(self, read: Finite, groups: ArrayLike | None) -> tuple[Array, Array]:
         """Return each row's p-value, and the number of calibration rows behind it."""
-        state, options = self._fitted(), self._options
-        values, precision = read.beside(state.record.precision)
+        state = self.state_
+        values, precision = read.beside(state.precision)
         normal, codes = state.sorted_in(precision), state.codes_of(groups, len(values))
-        as_strange, n = normal.n_as_strange(options.sign * values, codes, None), normal.sizes[codes]
-        if options.delta is None:
-            return (1 + as_strange) / (1 + n), n
+        as_strange, n = normal.n_as_strange(self._sign * values, codes, None), normal.sizes[codes]
+        if self.delta is None:
+            return p_value(as_strange, n), n
         from scipy.special import betainccinv
 
-        bound = betainccinv(1 + as_strange, n - as_strange, options.delta)
+        bound = betainccinv(1 + as_strange, n - as_strange, self.delta)
         return np.where(as_strange < n, bound, 1.0), n
-
-    def _warn_if_too_few(self, sizes: Array, groups: Labels | None) -> None:
-        needed = Target(self.alpha, self._options.delta).rows_needed
-        if sizes.min() < needed:
-            found = f"there are {sizes[0]}"
-            if groups:
-                found = f"the groups {preview(groups.array[sizes < needed].tolist())} have fewer"
-            warn(
-                f"alpha={self.alpha:g} needs at least {needed} calibration rows to flag anything, "
-                f"but {found}. Add rows or raise alpha."
-            )
-
-    def _restore(self, saved: Saved, task: Any) -> OutlierState:
-        record, shape = _OutlierRecord(**saved.record), (len(saved.arrays["scores"]),)
-        codes = saved.positions("groups", shape, len(record.groups or [None]))
-        return OutlierState(saved.floats("scores", shape), codes, record)

@@ -1,64 +1,42 @@
 """Chow's reject option: predict the best class, or the empty set."""
 
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple, Self, cast, final
+from dataclasses import KW_ONLY, replace
+from typing import Annotated, Any, NamedTuple, Self, cast, final
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, FiniteFloat
 
+from conformal._arrays import to_numpy
 from conformal._backends import under_any_settings
-from conformal._errors import names_misspelt_keywords
-from conformal._format.header import Record, Saved
 from conformal._inputs.batch import Batch, Block, Output
-from conformal._options import Level, Options, only_one
+from conformal._options import Level, only_one
+from conformal._reports.rates import rate_report
+from conformal._reports.report import Report
+from conformal._results.base import measure
 from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
 from conformal._stats import selective
+from conformal._stats.ranks import Target
 from conformal._stats.selective import Cut, Tally
 from conformal._tasks.sets import SetTask
 from conformal._tasks.spec import ScoreSpec, converted_once
 from conformal._typing import Array, ArrayLike, FloatArray
-from conformal.calibrators._base import Core
-from conformal.calibrators._scoring import ScoreCalibrator
-from conformal.scores._names import ScoreLike
-from conformal.scores._registry import resolve_score
+from conformal.calibrators._base import with_state
+from conformal.calibrators._promises import exact, exchangeable, percent
+from conformal.calibrators._registry import built_in_calibrator
+from conformal.calibrators._scoring import Classes, ScoreCalibrator, ScoreOption, options_of
 
 _WAYS = ("threshold", "cost_reject", "max_error", "max_reject")
-
-
-class Rejection(Options):
-    """How a rejector sets its threshold. `Rejector` describes these."""
-
-    threshold: float | None = Field(default=None, allow_inf_nan=True, ge=-math.inf)
-    cost_reject: NonNegativeFloat | None = None
-    cost_error: PositiveFloat = 1.0
-    max_error: Level | None = None
-    delta: Level = 0.1
-    max_reject: Level | None = None
-
-    @model_validator(mode="after")
-    def _one_way(self) -> Self:
-        given = only_one(self, _WAYS)
-        for option, way in {"cost_error": "cost_reject", "delta": "max_error"}.items():
-            if given != way and getattr(self, option) != Rejection.model_fields[option].default:
-                raise ValueError(f"{option} applies to {way} only. Leave it out.")
-        return self
-
-
-class _RejectorRecord(Record):
-    cut: tuple[float, float]
-    n: int | None
-    n_right: int | None
 
 
 class RejectorState(NamedTuple):
     """A threshold, and how the calibration rows fared. A given threshold needs none."""
 
     cut: Cut
-    task: SetTask | None = None
-    n: int | None = None
-    n_right: int | None = None
+    task: SetTask | None
+    n: int | None
+    n_right: int | None
 
     @property
     def alpha(self) -> float | None:
@@ -66,12 +44,10 @@ class RejectorState(NamedTuple):
             return None
         return (self.n + 1 - self.n_right) / (self.n + 1)
 
-    def dump(self) -> Saved:
-        return Saved(dict(_RejectorRecord(cut=self.cut, n=self.n, n_right=self.n_right)), {})
 
-
+@built_in_calibrator
 @final
-class Rejector(ScoreCalibrator[Rejection, RejectorState]):
+class Rejector(ScoreCalibrator[RejectorState]):
     """Predicts the best class where its confidence reaches a threshold, and else the empty set.
 
     Pass exactly one of `threshold`, `cost_reject`, `max_error` and `max_reject`.
@@ -96,32 +72,23 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
     array([ 1, -1])
     """
 
-    _options_type = Rejection
+    score: ScoreOption = "lvq_margin"  # type: ignore[assignment]
+    _: KW_ONLY
+    classes: Classes = None
+    logits: bool = False
+    threshold: Annotated[float, Field(ge=-math.inf)] | None = None
+    cost_reject: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    cost_error: Annotated[FiniteFloat, Field(gt=0)] = 1.0
+    max_error: Level | None = None
+    delta: Level = 0.1
+    max_reject: Level | None = None
 
-    @names_misspelt_keywords
-    def __init__(
-        self,
-        score: ScoreLike = "lvq_margin",
-        *,
-        classes: ArrayLike | None = None,
-        logits: bool = False,
-        threshold: float | None = None,
-        cost_reject: float | None = None,
-        cost_error: float = 1.0,
-        max_error: float | None = None,
-        delta: float = 0.1,
-        max_reject: float | None = None,
-    ) -> None:
-        options = Rejection(
-            threshold=threshold,
-            cost_reject=cost_reject,
-            cost_error=cost_error,
-            max_error=max_error,
-            delta=delta,
-            max_reject=max_reject,
-        )
-        state = None if options.threshold is None else RejectorState(Cut(options.threshold))
-        self._configure(options, ScoreSpec.of(resolve_score(score), classes, logits=logits), state)
+    def check_options(self) -> None:
+        """Refuse options that do not go together. The constructor calls this."""
+        given = only_one(self, _WAYS)
+        for option, way in {"cost_error": "cost_reject", "delta": "max_error"}.items():
+            if given != way and option in self._arguments():
+                raise ValueError(f"{option} applies to {way} only. Leave it out.")
         self._spec.require_sets("Rejector")
         if self.score.randomized or not self.score.score_tags.ranks_confidence:
             raise ValueError(
@@ -129,10 +96,26 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
                 f'and {self.score!r} is not one. Use "lac", "margin" or "lvq_margin".'
             )
 
+        if self.threshold is not None and self._core.state is None:
+            self.state_ = RejectorState(Cut(self.threshold), None, None, None)
+
+    @property
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        condition = exchangeable(self._core.state and self.state_.n)
+        if self.max_error is not None:
+            claim = f"at most {percent(self.max_error)} of the accepted rows are wrong"
+            return exact(
+                claim, f"all rows are independent of each other, and {condition}", self.delta
+            )
+        if self.max_reject is not None:
+            return exact(f"at most {percent(self.max_reject)} of new rows are rejected", condition)
+        return "None: a threshold that is given, or chosen by cost, bounds no rate."
+
     @property
     def threshold_(self) -> float:
         """The least confidence that is accepted."""
-        return self._fitted().cut.threshold
+        return self.state_.cut.threshold
 
     @property
     def alpha_(self) -> float | None:
@@ -140,7 +123,7 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
 
         The conformal level that these sets correspond to: a description, not a guarantee.
         """
-        return self._fitted().alpha
+        return self.state_.alpha
 
     def fit(self, y_pred: ArrayLike, y_true: ArrayLike | None = None) -> Self:
         """Choose the threshold on held-out rows.
@@ -152,8 +135,8 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
         Returns:
             This rejector.
         """
-        options, numbers = self._options, self._spec.read(y_pred)
-        if y_true is None and options.threshold is None and options.max_reject is None:
+        numbers = self._spec.read(y_pred)
+        if y_true is None and self.threshold is None and self.max_reject is None:
             raise ValueError("cost_reject and max_error count errors, so fit needs y_true.")
         y_true = None if y_true is None else converted_once(y_true)
         self._spec.refuse_unusable(numbers, y_true)
@@ -163,19 +146,20 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
             numbers, task.classes.array[winner] if y_true is None else y_true
         )
         tally = Tally(confidence, winner != data.labels)
-        if options.threshold is not None:
-            cut = Cut(options.threshold)
-        elif options.cost_reject is not None:
-            cut = selective.cut_by_cost(tally, options.cost_reject, options.cost_error)
-        elif options.max_error is not None:
-            asked = f"max_error={options.max_error:g}"
-            cut = selective.cut_by_error_rate(tally, options.max_error, options.delta, asked)
+        if self.threshold is not None:
+            cut = Cut(self.threshold)
+        elif self.cost_reject is not None:
+            cut = selective.cut_by_cost(tally, self.cost_reject, self.cost_error)
+        elif self.max_error is not None:
+            asked = f"max_error={self.max_error:g}"
+            cut = selective.cut_by_error_rate(tally, self.max_error, self.delta, asked)
         else:
-            assert options.max_reject is not None
-            cut = selective.cut_by_reject_rate(confidence, options.max_reject)
+            assert self.max_reject is not None
+            effect, asked = "Then nothing is rejected.", f"max_reject={self.max_reject:g}"
+            cut = selective.cut_by_share_lost(confidence, Target(self.max_reject), effect, asked)
         accepted, errors = tally.accepted(cut.threshold)
         n_right = None if y_true is None else int(accepted - errors)
-        self._core.replace(RejectorState(cut, task, len(confidence), n_right))
+        self.state_ = RejectorState(cut, task, len(confidence), n_right)
         return self
 
     @under_any_settings
@@ -202,9 +186,9 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
         Returns:
             Sets that hold the winner, the first class in a tie, or nothing for a rejected row.
         """
-        state = self._fitted()
+        state = self.state_
         cut, (task, batch) = state.cut, self._read(state, y_pred)
-        if cut == Cut(self._options.threshold):  # type: ignore[arg-type]
+        if cut == Cut(self.threshold):  # type: ignore[arg-type]
             # The user's own number is compared as it stands.
             batch = batch._replace(rounding=None, round_to=None)
 
@@ -226,14 +210,46 @@ class Rejector(ScoreCalibrator[Rejection, RejectorState]):
         mask, is_nan = batch.collect(decide, Output((len(task.classes),), bool), Output((), bool))
         return task.wrap(batch, mask, is_nan, Basis(state.alpha, state.n, promised=False))
 
+    def evaluate(self, y_pred: ArrayLike, y_true: ArrayLike | None = None) -> Report:
+        """Measure the error among accepted rows, or with `max_reject` the share rejected.
+
+        Args:
+            y_pred: As for `fit`.
+            y_true: As for `fit`. Only `max_reject` can do without.
+
+        Returns:
+            The report. The calibrator is not changed.
+        """
+        sets, n = self.predict(y_pred), self.state_.n
+        is_accepted = ~measure(sets, caller="evaluate").is_empty()
+        kept = float(is_accepted.mean())
+        if self.max_reject is not None:
+            return rate_report(
+                self,
+                "rejection rate",
+                ~is_accepted,
+                n_calibration=n or 0,
+                at_most=self.max_reject,
+                share_kept=kept,
+            )
+        if y_true is None:
+            raise ValueError("The error among the accepted rows needs y_true.")
+        report = rate_report(
+            self,
+            "error rate",
+            ~to_numpy(sets.contains(y_true))[is_accepted],
+            n_calibration=round((n or 0) * kept),
+            at_most=self.max_error,
+            delta=self.delta,
+            share_kept=kept,
+            counted="accepted rows",
+        )
+        return replace(report, n_calibration=n)
+
     def _read(self, state: RejectorState | None, y_pred: ArrayLike) -> tuple[SetTask, Batch]:
         if state is None or state.task is None:
             return self._spec.learn_sets(y_pred)
         return state.task, state.task.read(y_pred)
-
-    def _restore(self, saved: Saved, task: Any) -> RejectorState:
-        record = _RejectorRecord(**saved.record)
-        return RejectorState(Cut(*record.cut), task, record.n, record.n_right)
 
 
 def rejector_from_sets(spec: ScoreSpec, task: Any, q: float, scores: Array) -> Rejector:
@@ -241,4 +257,6 @@ def rejector_from_sets(spec: ScoreSpec, task: Any, q: float, scores: Array) -> R
     cut = Cut(at_least=-q, above=q)
     task = replace(task, schema=replace(task.schema, per_row=frozenset()))  # it draws no noise
     state = RejectorState(cut, task, len(scores), int(np.count_nonzero(-scores >= cut.threshold)))
-    return Core(Rejection(threshold=cut.threshold), spec, state).inside(Rejector)
+    rejector = Rejector(**options_of(spec, ["score", "classes", "logits"]), threshold=cut.threshold)
+    rejector.__conformal_core__().spec = spec  # which may hold a temperature
+    return with_state(rejector, state)

@@ -1,34 +1,37 @@
 """Bounds the share of true labels, or of true pixels, that a prediction misses."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self, cast, final
+from typing import Annotated, Any, Literal, Self, cast, final
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from conformal._arrays import as_columns, namespace, to_numpy
 from conformal._backends import is_traced
-from conformal._errors import names_misspelt_keywords, warn
+from conformal._errors import warn
 from conformal._format.header import Record, Saved
 from conformal._inputs import checks
 from conformal._inputs.containers import Numbers, as_numbers
 from conformal._inputs.names import column_order
 from conformal._inputs.per_row import PerRow
 from conformal._inputs.suspects import warn_if_probabilities
+from conformal._options import Level
+from conformal._reports.rates import rate_report
+from conformal._reports.report import Report
 from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
 from conformal._stats.ranks import Target
 from conformal._stats.risk import RiskBound
-from conformal._stats.search import first_true
+from conformal._stats.shares import least_threshold
 from conformal._tasks.data import CalibrationData, piled
-from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
-from conformal._tasks.thresholds import Table
+from conformal._tasks.thresholds import ThresholdTable
 from conformal._typing import Array, ArrayLike, BoolArray
-from conformal.calibrators._scoring import ScoreCalibrator
-from conformal.scores._names import ScoreLike
-from conformal.scores._registry import resolve_score
+from conformal.calibrators._promises import exact, exchangeable, percent
+from conformal.calibrators._registry import built_in_calibrator
+from conformal.calibrators._scoring import ScoreCalibrator, ScoreOption
 
 
 class _RiskRecord(Record):
@@ -57,17 +60,25 @@ class RiskState:
 
     @cached_property
     def threshold(self) -> float:
-        data = CalibrationData.join(self.parts)
-        return _least_threshold(self.bound, data.scores, data.per_row.weights, self.n_rows)
+        data, bound = CalibrationData.join(self.parts), self.bound
+        shares, allowed = np.asarray(data.per_row.weights), bound.allowed_loss(self.n_rows)
+        if allowed < 0:
+            target = Target(bound.alpha, bound.error_chance)
+            warn(target.too_few(f"there are {self.n_rows}", "Every entry is then kept."))
+        return (
+            -math.inf if shares.sum() <= allowed else least_threshold(data.scores, shares, allowed)
+        )
 
-    def dump(self) -> Saved:
-        data, known = CalibrationData.join(self.parts), vars(self).get("threshold")
-        record = _RiskRecord(n=self.n_rows, n_labels=self.n_labels, threshold=known)
-        return Saved(dict(record), {"scores": data.scores, "shares": data.per_row.weights})
+
+def _refuse_ltt(method: Any) -> Any:
+    if method == "ltt":
+        raise ValueError('This loss is monotone, so "ltt" only loses power. Use "rcps".')
+    return method
 
 
+@built_in_calibrator
 @final
-class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
+class RiskCalibrator(ScoreCalibrator[RiskState]):
     """Keeps the false-negative rate of multi-label predictions or segmentation masks below alpha.
 
     A row's loss is the share of its true entries that are missed, and 0 if it has none.
@@ -88,40 +99,35 @@ class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
     array([[False,  True,  True]])
     """
 
-    _options_type = RiskBound
+    score: ScoreOption = "lac"  # type: ignore[assignment]
+    alpha: Level = 0.1
+    _: KW_ONLY
+    method: Annotated[Literal["crc", "rcps"], BeforeValidator(_refuse_ltt)] = "crc"
+    delta: Level | None = None
+    logits: bool = False
 
-    @names_misspelt_keywords
-    def __init__(
-        self,
-        score: ScoreLike = "lac",
-        alpha: float = 0.1,
-        *,
-        method: Literal["crc", "rcps"] = "crc",
-        delta: float | None = None,
-        logits: bool = False,
-    ) -> None:
-        bound = RiskBound(alpha=alpha, method=method, delta=delta)
-        self._configure(bound, ScoreSpec.of(resolve_score(score), logits=logits))
+    def check_options(self) -> None:
+        """Refuse options that do not go together. The constructor calls this."""
+        _ = self._bound
         self._spec.require_sets("RiskCalibrator")
         if self.score.input == "distances":
             raise ValueError('RiskCalibrator takes probabilities, not distances. Use "lac".')
-        if self._options.method == "ltt":
-            raise ValueError('This loss is monotone, so "ltt" only loses power. Use "rcps".')
 
     @property
-    def alpha(self) -> float:
-        """The bound on the expected false-negative rate."""
-        return self._options.alpha
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        claim = f"at most {percent(self.alpha)} of a new row's true entries are missed"
+        return exact(claim, exchangeable(getattr(self, "n_", None)), self._bound.error_chance)
 
     @property
     def threshold_(self) -> float:
         """The largest score that is kept. For "lac", entries with p >= 1 - threshold_ are."""
-        return self._fitted().threshold
+        return self.state_.threshold
 
     @property
     def n_(self) -> int:
         """The number of calibration rows."""
-        return self._fitted().n_rows
+        return self.state_.n_rows
 
     def fit(self, y_pred: ArrayLike, y_true: ArrayLike) -> Self:
         """Calibrate on held-out rows, forgetting any earlier ones.
@@ -133,7 +139,7 @@ class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
         Returns:
             This calibrator.
         """
-        self._core.replace(_settle(self._with_rows(None, y_pred, y_true)))
+        self.state_ = _settle(self._with_rows(None, y_pred, y_true))
         return self
 
     def partial_fit(self, y_pred: ArrayLike, y_true: ArrayLike) -> Self:
@@ -146,7 +152,7 @@ class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
         Returns:
             This calibrator.
         """
-        self._core.update(lambda state: self._with_rows(state, y_pred, y_true))
+        self.update_state(lambda state: self._with_rows(state, y_pred, y_true))
         return self
 
     def predict(self, y_pred: ArrayLike) -> BoolArray:
@@ -158,44 +164,58 @@ class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
         Returns:
             Booleans in the shape of `y_pred`.
         """
-        state = self._fitted()
-        numbers, table = (
-            self._read(state, y_pred),
-            Table(np.full((1, 1), state.threshold), None, Basis()),
-        )
+        state = self.state_
+        numbers = self._read(state, y_pred)
+        table = ThresholdTable(np.full((1, 1), state.threshold), None, Basis())
         batch = state.task.read(replace(numbers, values=numbers.values.reshape(-1), names=None))
         mask = cast(PredictionSets, state.task.predict(batch, table)).mask
         return cast(BoolArray, namespace(mask).array(mask[:, 1]).reshape(numbers.values.shape))
 
+    def evaluate(self, y_pred: ArrayLike, y_true: ArrayLike) -> Report:
+        """Measure the false-negative rate on new labelled rows.
+
+        Args:
+            y_pred: As for `fit`.
+            y_true: As for `fit`.
+
+        Returns:
+            The report. The calibrator is not changed.
+        """
+        numbers = self._read(self.state_, y_pred)
+        is_true, kept = _read_truth(y_true, numbers), to_numpy(self.predict(numbers))
+        missed, n_true = (as_columns(flags).sum(axis=1) for flags in (is_true & ~kept, is_true))
+        return rate_report(
+            self,
+            "false-negative rate",
+            missed / np.maximum(n_true, 1),
+            n_calibration=self.n_,
+            at_most=self.alpha,
+            delta=self._bound.error_chance,
+            share_kept=kept.mean(),
+        )
+
+    @property
+    def _bound(self) -> RiskBound:
+        return RiskBound(alpha=self.alpha, method=self.method, delta=self.delta)
+
     def _with_rows(
         self, state: RiskState | None, y_pred: ArrayLike, y_true: ArrayLike
     ) -> RiskState:
-        numbers, truth = self._read(state, y_pred), as_numbers(y_true, "y_true")
-        values, is_true = to_numpy(numbers.values), to_numpy(truth.values)
-        if values.shape != is_true.shape or not values.size:
-            raise ValueError(
-                f"y_pred has shape {values.shape} and y_true has shape {is_true.shape}. Pass "
-                "some calibration rows, with a true mask in the shape of the predictions."
-            )
-        if is_true.ndim == 2 and (
-            order := column_order("y_true", truth.names, None, numbers.names)
-        ):
-            is_true = is_true[:, order]
-        checks.enforce([checks.NOT_FINITE, checks.NOT_BINARY], is_true, "y_true")
-        is_true = is_true != 0
+        numbers = self._read(state, y_pred)
+        values, is_true = to_numpy(numbers.values), _read_truth(y_true, numbers)
         positives = replace(numbers, values=values[is_true], names=None)
-        state = state or RiskState(self._spec.learn(positives, None), self._options, (), 0, None)
+        state = state or RiskState(self._spec.learn(positives, None), self._bound, (), 0, None)
         task, data = state.task.calibrate(
             positives, np.ones(len(positives.values), int), are_typical=False
         )
-        if self._spec.options.logits:
+        if self.logits:
             warn_if_probabilities(values.reshape(-1))
         counts = as_columns(is_true).sum(axis=1)
         parts = piled(
             state.parts, _entries(data.scores, (1 / np.maximum(counts, 1)).repeat(counts))
         )
         n_labels = values.shape[1] if values.ndim == 2 else state.n_labels
-        return RiskState(task, self._options, parts, state.n_rows + len(values), n_labels)
+        return RiskState(task, self._bound, parts, state.n_rows + len(values), n_labels)
 
     def _read(self, state: RiskState | None, y_pred: ArrayLike) -> Numbers:
         numbers = as_numbers(y_pred, "y_pred")
@@ -203,30 +223,46 @@ class RiskCalibrator(ScoreCalibrator[RiskBound, RiskState]):
             raise TypeError("RiskCalibrator cannot be traced. Call it outside jit, vmap and grad.")
         if not numbers.values.ndim:
             raise ValueError("y_pred is a single number. Pass (n, labels) or (n, height, width).")
-        if (
-            state
-            and numbers.values.ndim == 2
-            and state.n_labels not in (None, numbers.values.shape[1])
-        ):
+        n_columns = numbers.values.shape[-1]
+        if state and numbers.values.ndim == 2 and state.n_labels not in (None, n_columns):
             raise ValueError(
                 f"y_pred has shape {numbers.values.shape}, but fit saw shape "
                 f"(n, {state.n_labels}). Pass the same labels as at fit."
             )
-        are_logits = self._spec.options.logits or self.score.input == "logits"
+        are_logits = self.logits or self.score.input == "logits"
         kind = checks.LOG_ODDS if are_logits else checks.UNIT_INTERVAL
         checks.enforce(kind.rules, numbers.values, "y_pred")
         return numbers
 
     def _settled(self) -> RiskState:
-        return _settle(self._fitted())
+        return _settle(self.state_)
 
-    def _restore(self, saved: Saved, task: Any) -> RiskState:
+    def _dump_state(self, state: RiskState) -> Saved:
+        data, known = CalibrationData.join(state.parts), vars(state).get("threshold")
+        record = {"n": state.n_rows, "n_labels": state.n_labels, "threshold": known}
+        return Saved(record, {"scores": data.scores, "shares": data.per_row.weights})
+
+    def _restore_state(self, saved: Saved, task: Any) -> RiskState:
         record, shape = _RiskRecord(**saved.record), saved.arrays["scores"].shape[:1]
         data = _entries(saved.floats("scores", shape), saved.floats("shares", shape))
-        state = RiskState(task, self._options, (data,), record.n, record.n_labels)
+        state = RiskState(task, self._bound, (data,), record.n, record.n_labels)
         if record.threshold is not None:
             vars(state)["threshold"] = record.threshold
         return state
+
+
+def _read_truth(y_true: ArrayLike, y_pred: Numbers) -> Array:
+    truth = as_numbers(y_true, "y_true")
+    is_true = to_numpy(truth.values)
+    if y_pred.values.shape != is_true.shape or not is_true.size:
+        raise ValueError(
+            f"y_pred has shape {y_pred.values.shape} and y_true has shape {is_true.shape}. Pass "
+            "some calibration rows, with a true mask in the shape of the predictions."
+        )
+    if is_true.ndim == 2:
+        is_true = is_true[:, column_order("y_true", truth.names, None, y_pred.names) or slice(None)]
+    checks.enforce([checks.NOT_FINITE, checks.NOT_BINARY], is_true, "y_true")
+    return is_true != 0
 
 
 def _entries(scores: Array, shares: Array) -> CalibrationData:
@@ -237,21 +273,3 @@ def _settle(state: RiskState) -> RiskState:
     """Find the threshold now, and so issue any warning about it."""
     _ = state.threshold
     return state
-
-
-def _least_threshold(bound: RiskBound, scores: Array, shares: Array, n: int) -> float:
-    """Search every score, not a grid: the loss only changes there."""
-    order = np.argsort(scores, kind="stable")
-    candidates = np.concatenate([[-np.inf], scores[order]])
-    loss_beyond = np.append(np.cumsum(shares[order][::-1])[::-1], 0.0)
-    if not bound.certifies(0.0, n):
-        needed = Target(
-            bound.alpha, None if bound.method == "crc" else bound.error_chance
-        ).rows_needed
-        warn(
-            f"alpha={bound.alpha:g} needs at least {needed} calibration rows, but there are {n}. "
-            "The threshold is then infinite and keeps every entry. Add rows or raise alpha."
-        )
-        return math.inf
-    first = first_true(lambda at: bound.certifies(loss_beyond[at], n), 0, len(scores))
-    return float(candidates[first])

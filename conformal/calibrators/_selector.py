@@ -1,61 +1,46 @@
 """Picks the rows that are likely positives, with a promise on recall, precision or false picks."""
 
 import math
-from typing import Any, NamedTuple, Self, final
+from dataclasses import KW_ONLY, replace
+from typing import Any, NamedTuple, Self, cast, final
 
 import numpy as np
-from pydantic import model_validator
 
+from conformal._arrays import to_numpy
 from conformal._backends import NUMPY, under_any_settings
-from conformal._errors import names_misspelt_keywords, warn
-from conformal._format.header import Precision, Record, Saved
-from conformal._inputs.checks import NOT_BINARY, enforce
-from conformal._inputs.finite import Finite, rounded
+from conformal._format.header import Precision
+from conformal._inputs.finite import Finite, flag_column, rounded
 from conformal._kernels.rounding import coarsest
-from conformal._options import Level, Options, as_fraction, only_one
+from conformal._options import Level, complement, only_one
+from conformal._reports.rates import discovery_report, rate_report
+from conformal._reports.report import Report
 from conformal._stats.multiple_tests import discoveries
-from conformal._stats.ranks import Target
-from conformal._stats.search import column_thresholds
-from conformal._stats.selective import Cut, Tally, cut_by_error_rate
+from conformal._stats.ranks import Target, p_value
+from conformal._stats.selective import Cut, Tally, cut_by_error_rate, cut_by_share_lost
 from conformal._typing import Array, ArrayLike, BoolArray
 from conformal.calibrators._base import BaseCalibrator
+from conformal.calibrators._promises import exact, exchangeable, percent
+from conformal.calibrators._registry import built_in_calibrator
 
 _DELTA_FOR_PRECISION = 0.1
 
 
-class Selection(Options):
-    """`Selector` describes these."""
+class SelectorState(NamedTuple):
+    """A cut, or for `fdr` the negatives' values in ascending order.
 
-    recall: Level | None = None
-    precision: Level | None = None
-    fdr: Level | None = None
-    delta: Level | None = None
+    `n_positives` is kept for `recall` alone, and files of format 2 lack it.
+    """
 
-    @model_validator(mode="after")
-    def _one_promise(self) -> Self:
-        if only_one(self, ("recall", "precision", "fdr")) == "fdr" and self.delta is not None:
-            raise ValueError("fdr does not support delta. Drop it, or ask for a precision.")
-        return self
-
-
-class _SelectorRecord(Record):
     n: int
     precision: Precision
-    cut: tuple[float, float]
+    cut: Cut
+    negatives: Array | None = None
+    n_positives: int | None = None
 
 
-class SelectorState(NamedTuple):
-    """A cut, or for `fdr` the negatives' values in ascending order."""
-
-    record: _SelectorRecord
-    negatives: Array | None
-
-    def dump(self) -> Saved:
-        return Saved(dict(self.record), {"negatives": self.negatives})
-
-
+@built_in_calibrator
 @final
-class Selector(BaseCalibrator[Selection, SelectorState]):
+class Selector(BaseCalibrator[SelectorState]):
     """Selects rows by a model's score. Pass exactly one of `recall`, `precision` and `fdr`.
 
     Args:
@@ -75,29 +60,45 @@ class Selector(BaseCalibrator[Selection, SelectorState]):
     array([False,  True])
     """
 
-    _options_type = Selection
+    _: KW_ONLY
+    recall: Level | None = None
+    precision: Level | None = None
+    fdr: Level | None = None
+    delta: Level | None = None
 
-    @names_misspelt_keywords
-    def __init__(
-        self,
-        *,
-        recall: float | None = None,
-        precision: float | None = None,
-        fdr: float | None = None,
-        delta: float | None = None,
-    ) -> None:
-        self._configure(Selection(recall=recall, precision=precision, fdr=fdr, delta=delta))
+    def check_options(self) -> None:
+        """Refuse options that do not go together. The constructor calls this."""
+        if only_one(self, ("recall", "precision", "fdr")) == "fdr" and self.delta is not None:
+            raise ValueError("fdr does not support delta. Drop it, or ask for a precision.")
+
+    @property
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        condition = exchangeable(getattr(self, "n_", None))
+        if self.recall is not None:
+            claim = f"at least {percent(self.recall)} of the positives are selected"
+        elif self.precision is not None:
+            claim = f"at least {percent(self.precision)} of the selected rows are positives"
+            condition = f"all rows are independent of each other, and {condition}"
+        else:
+            claim = f"at most {percent(self.fdr or 0)} of a batch's selected rows are negatives"
+        return exact(claim, condition, self._delta)
+
+    @property
+    def answers_rows_alone(self) -> bool:
+        """False with `fdr`, where the other rows of a batch matter."""
+        return self.fdr is None
 
     @property
     def threshold_(self) -> float:
         """The least value that is selected."""
-        record = self._fitted().record
-        if self._options.fdr is not None:
+        state = self.state_
+        if self.fdr is not None:
             raise AttributeError("With fdr there is no threshold_: each batch has its own.")
-        at_least, above = record.cut
+        at_least, above = state.cut
         if math.isfinite(above):  # a step in float64 would be lost when compared with float32
             is_narrow = rounded([above], "float32")[0] == above
-            precision = coarsest(record.precision, "float32" if is_narrow else "float64")
+            precision = coarsest(state.precision, "float32" if is_narrow else "float64")
             bound, end = NUMPY.cast(np.array([above, np.inf]), precision)
             return float(np.nextafter(bound, end))
         return at_least
@@ -105,7 +106,7 @@ class Selector(BaseCalibrator[Selection, SelectorState]):
     @property
     def n_(self) -> int:
         """The number of calibration rows."""
-        return self._fitted().record.n
+        return self.state_.n
 
     def fit(self, y_pred: ArrayLike, y_true: ArrayLike) -> Self:
         """Calibrate on held-out rows, forgetting any earlier ones.
@@ -117,22 +118,22 @@ class Selector(BaseCalibrator[Selection, SelectorState]):
         Returns:
             This selector.
         """
-        options, read = self._options, Finite.column(y_pred, "y_pred").require_rows()
-        values, is_positive = read.values, _read_truth(y_true, len(read.values))
-        cut, negatives = Cut(), None
-        if options.recall is not None:
-            cut = _cut_by_recall(values[is_positive], options.recall, options.delta)
-        elif options.precision is not None:
-            cut = cut_by_error_rate(
-                Tally(values, ~is_positive),
-                _complement(options.precision),
-                options.delta or _DELTA_FOR_PRECISION,
-                f"precision={options.precision:g}",
+        read = Finite.column(y_pred, "y_pred").require_rows()
+        values, is_positive = read.values, flag_column(y_true, "y_true", len(read.values))
+        state = SelectorState(len(values), cast(Precision, read.precision), Cut())
+        if self.recall is not None:
+            target = Target(
+                complement(self.recall), self.delta, counted="positive calibration rows"
             )
+            effect, asked = "Then every row is selected.", f"recall={self.recall:g}"
+            cut = cut_by_share_lost(values[is_positive], target, effect, asked)
+            self.state_ = state._replace(cut=cut, n_positives=int(is_positive.sum()))
+        elif self.precision is not None:
+            tally, asked = Tally(values, ~is_positive), f"precision={self.precision:g}"
+            cut = cut_by_error_rate(tally, complement(self.precision), self._delta, asked)
+            self.state_ = state._replace(cut=cut)
         else:
-            negatives = np.sort(values[~is_positive])
-        fields = {"n": len(values), "precision": read.precision, "cut": cut}
-        self._core.replace(SelectorState(_SelectorRecord.model_validate(fields), negatives))
+            self.state_ = state._replace(negatives=np.sort(values[~is_positive]))
         return self
 
     @under_any_settings
@@ -145,43 +146,49 @@ class Selector(BaseCalibrator[Selection, SelectorState]):
         Returns:
             True for each selected row.
         """
-        (record, negatives), read = self._fitted(), Finite.column(y_pred, "y_pred")
-        values, precision = read.beside(record.precision)
-        if negatives is not None and self._options.fdr is not None:
-            as_high = len(negatives) - np.searchsorted(rounded(negatives, precision), values)
-            selected = discoveries((1 + as_high) / (1 + record.n), self._options.fdr, record.n)
+        state, read = self.state_, Finite.column(y_pred, "y_pred")
+        values, precision = read.beside(state.precision)
+        if self.fdr is not None:
+            negatives = rounded(state.negatives, precision)
+            as_high = len(negatives) - np.searchsorted(negatives, values)
+            selected = discoveries(p_value(as_high, state.n), self.fdr, state.n)
         else:
-            at_least, above = rounded(record.cut, precision)
+            at_least, above = rounded(state.cut, precision)
             selected = (values >= at_least) & (values > above)
-        delivered: BoolArray = read.origin.asarray(selected)
-        return delivered
+        return cast(BoolArray, read.origin.asarray(selected))
 
-    def _restore(self, saved: Saved, task: Any) -> SelectorState:
-        negatives = None
-        if self._options.fdr is not None:
-            negatives = saved.floats("negatives", (len(saved.arrays["negatives"]),))
-        return SelectorState(_SelectorRecord(**saved.record), negatives)
+    def evaluate(self, y_pred: ArrayLike, y_true: ArrayLike) -> Report:
+        """Measure the recall, precision or false-discovery rate on one batch of new labelled rows.
 
+        Args:
+            y_pred: As for `fit`.
+            y_true: As for `fit`.
 
-def _read_truth(y_true: ArrayLike, n_rows: int) -> Array:
-    try:
-        truth = Finite.column(y_true, "y_true", n_rows).values
-    except TypeError as error:
-        raise TypeError(f'{error} Pass booleans, such as y_true == "fraud".') from None
-    enforce([NOT_BINARY], truth, "y_true")
-    return truth == 1
-
-
-def _cut_by_recall(positives: Array, recall: float, delta: float | None) -> Cut:
-    target, n = Target(_complement(recall), delta), len(positives)
-    if n < target.rows_needed:
-        warn(
-            f"recall={recall:g} needs at least {target.rows_needed} positive calibration rows, but "
-            f"there are {n}, so every row is selected. Add positives or lower recall."
+        Returns:
+            The report. The calibrator is not changed.
+        """
+        state, selected = self.state_, to_numpy(self.predict(y_pred))
+        is_positive = flag_column(y_true, "y_true", len(selected))
+        if not len(selected):
+            raise ValueError("There are no rows, so there is nothing to measure.")
+        if self.fdr is not None:
+            return discovery_report(self, ~is_positive[selected], len(selected), state.n, self.fdr)
+        if self.recall is not None:
+            measure, outcomes, counted = "recall", selected[is_positive], "positives"
+        else:
+            measure, outcomes, counted = "precision", is_positive[selected], "selected rows"
+        report = rate_report(
+            self,
+            measure,
+            outcomes,
+            n_calibration=state.n_positives or round(state.n * len(outcomes) / len(selected)),
+            at_least=self.recall or self.precision,
+            delta=self._delta,
+            share_kept=selected.mean(),
+            counted=counted,
         )
-        return Cut()
-    return Cut(0.0 - float(column_thresholds(-positives, int(target.rank(n)))[0]))
+        return replace(report, n_calibration=state.n)
 
-
-def _complement(level: float) -> float:
-    return float(1 - as_fraction(level))
+    @property
+    def _delta(self) -> Any:
+        return self.delta or (_DELTA_FOR_PRECISION if self.precision else None)

@@ -1,21 +1,21 @@
 """Calibrates probabilities by two isotonic fits."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, final
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Self, cast, final
 
 import numpy as np
 
 from conformal._arrays import as_columns, squeeze_column, to_numpy
 from conformal._backends import under_any_settings
-from conformal._errors import names_misspelt_keywords
-from conformal._format.header import Saved, SchemaRecord, from_items, plain, to_items
+from conformal._format.header import Header, Saved, SchemaRecord, from_items, plain
 from conformal._inputs.containers import Numbers, as_numbers
 from conformal._inputs.finite import Finite, rounded
-from conformal._inputs.labels import are_numbered, read_classes
+from conformal._inputs.labels import Labels
 from conformal._inputs.layout import Layout
 from conformal._inputs.schema import Schema, classification_schema
 from conformal._kernels.rounding import coarsest
-from conformal._options import Options
+from conformal._reports.rates import probability_report
+from conformal._reports.report import Report, about
 from conformal._results.base import assemble
 from conformal._results.basis import Basis
 from conformal._results.probabilities import Probabilities
@@ -23,13 +23,9 @@ from conformal._stats.isotonic import Steps, fit_with_a_positive
 from conformal._tasks.spec import converted_once
 from conformal._typing import Array, ArrayLike, LabelArray
 from conformal.calibrators._base import BaseCalibrator
-
-
-class Classes(Options):
-    """`numbered` is as in the shared options."""
-
-    classes: list[Any] | None = None
-    numbered: bool = False
+from conformal.calibrators._promises import exchangeable
+from conformal.calibrators._registry import built_in_calibrator
+from conformal.calibrators._scoring import Classes, as_given, classes_option
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +50,10 @@ class VennAbersState:
             ]
         return self._steps[precision]
 
-    def dump(self) -> Saved:
-        arrays = {"values": self.values, "labels": self.labels}
-        return Saved(plain(SchemaRecord.of(self.schema)), arrays)
 
-
+@built_in_calibrator
 @final
-class VennAbers(BaseCalibrator[Classes, VennAbersState]):
+class VennAbers(BaseCalibrator[VennAbersState]):
     """Turns a classifier's outputs into calibrated probabilities (Vovk, Petej and Fedorova, 2015).
 
     Each new row gets two isotonic fits, one for each label that it might have. The one for its true
@@ -78,25 +71,27 @@ class VennAbers(BaseCalibrator[Classes, VennAbersState]):
       0: P(1) = 0.667 [0.5, 1]
     """
 
-    _options_type = Classes
+    _: KW_ONLY
+    classes: Classes = None
 
-    @names_misspelt_keywords
-    def __init__(self, *, classes: ArrayLike | None = None) -> None:
-        labels = None if classes is None else read_classes(classes)
-        self._configure(Classes(classes=to_items(labels), numbered=are_numbered(classes, labels)))
+    @property
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        condition = exchangeable(getattr(self, "n_", None))
+        return (
+            "Approximate: probability comes true about as often as it says, and whichever of lower "
+            f"and upper belongs to the true label does so exactly, if {condition}."
+        )
 
     @property
     def classes_(self) -> LabelArray:
         """The label of each column."""
-        classes = self._fitted().schema.classes
-        assert classes is not None
-        labels: LabelArray = classes.array
-        return labels
+        return cast(Labels, self.state_.schema.classes).array
 
     @property
     def n_(self) -> int:
         """The number of calibration rows."""
-        return len(self._fitted().labels)
+        return len(self.state_.labels)
 
     def fit(self, y_pred: ArrayLike, y_true: ArrayLike) -> Self:
         """Calibrate on held-out rows, forgetting any earlier ones.
@@ -109,18 +104,15 @@ class VennAbers(BaseCalibrator[Classes, VennAbersState]):
         Returns:
             This calibrator.
         """
-        options, y_true = self._options, converted_once(y_true)
-        numbers = as_numbers(y_pred, "y_pred")
-        schema = classification_schema(numbers, y_true, from_items(options.classes), None)
+        numbers, y_true = as_numbers(y_pred, "y_pred"), converted_once(y_true)
+        schema = classification_schema(numbers, y_true, from_items(self._labels), None)
         read = _in_order(numbers, schema).require_rows()
         assert schema.classes is not None
-        labels = Layout(numbered=options.numbered).columns(
-            y_true, schema.classes, read.values.shape
-        )
+        labels = self._layout.columns(y_true, schema.classes, read.values.shape)
         schema = replace(schema, precisions=frozenset([read.precision]))
         state = VennAbersState(schema, read.values, np.array(to_numpy(labels)))
         state.steps_in(read.precision)
-        self._core.replace(state)
+        self.state_ = state
         return self
 
     @under_any_settings
@@ -133,7 +125,7 @@ class VennAbers(BaseCalibrator[Classes, VennAbersState]):
         Returns:
             The `lower`, `upper` and `probability` of each row, in the shape of `y_pred`.
         """
-        state = self._fitted()
+        state = self.state_
         read = _in_order(as_numbers(y_pred, "y_pred"), state.schema)
         values, precision = read.beside(coarsest(*state.schema.precisions))
         lower, upper = np.empty((2, *values.shape))
@@ -148,15 +140,42 @@ class VennAbers(BaseCalibrator[Classes, VennAbersState]):
         basis = Basis(
             n_calibration=len(state.labels),
             classes=state.schema.classes,
-            layout=Layout(numbered=self._options.numbered),
+            layout=self._layout,
         )
         return assemble(Probabilities, basis, **arrays)
 
-    def _arguments(self) -> dict[str, Any]:
-        classes, numbered = self._options.classes, self._options.numbered
-        return {"classes": dict(enumerate(classes)) if numbered else classes} if classes else {}
+    def evaluate(self, y_pred: ArrayLike, y_true: ArrayLike) -> Report:
+        """Measure the calibration error, log loss and Brier score on new labelled rows.
 
-    def _restore(self, saved: Saved, task: Any) -> VennAbersState:
+        Args:
+            y_pred: As for `fit`.
+            y_true: As for `fit`.
+
+        Returns:
+            The report. The calibrator is not changed.
+        """
+        return about(self, probability_report(self.predict(y_pred), y_true), self.n_)
+
+    @property
+    def _labels(self) -> list[Any] | None:
+        return list(self.classes.values()) if isinstance(self.classes, dict) else self.classes
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(numbered=isinstance(self.classes, dict))
+
+    def _dump_options(self, state: Any, for_file: bool) -> tuple[dict[str, Any], Any]:
+        return {"classes": self._labels, "numbered": self._layout.numbered}, None
+
+    def _restore_options(self, header: Header, score: Any) -> tuple[dict[str, Any], Any]:
+        classes = classes_option(header.options["classes"], header.options["numbered"])
+        return {"classes": as_given(classes)}, None
+
+    def _dump_state(self, state: VennAbersState) -> Saved:
+        arrays = {"values": state.values, "labels": state.labels}
+        return Saved(plain(SchemaRecord.of(state.schema)), arrays)
+
+    def _restore_state(self, saved: Saved, task: Any) -> VennAbersState:
         schema, n = SchemaRecord(**saved.record).restore(), len(saved.arrays["labels"])
         values = saved.floats("values", (n, *(schema.row_shape or [1])))
         labels = saved.positions("labels", (n,), len(schema.classes or ()))

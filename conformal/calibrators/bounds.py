@@ -74,7 +74,9 @@ def control_risk(
     values = range(width) if settings is None else as_array(settings, "settings").tolist()
     if len(values) != width:
         raise ValueError(f"losses has {width} columns, but there are {len(values)} settings.")
-    enforce([NOT_FINITE, _UNBOUNDED, *[_RISING] * (method == "crc")], table, "losses")
+    enforce([NOT_FINITE, _UNBOUNDED], table, "losses")
+    if method == "crc":
+        enforce([_RISING], table, "losses")
     totals = table.sum(axis=0)
     if method == "ltt":
         certified = holm(bound.p_values(totals, n), bound.error_chance)

@@ -5,24 +5,16 @@ from typing import Any, Generic, Self, cast
 
 from conformal._backends import Backend, backend_named, register_pytree
 from conformal._format import release_0_1
-from conformal._format.header import (
-    VERSION,
-    SchemaRecord,
-    from_items,
-    plain,
-    require_known_version,
-    to_items,
-)
+from conformal._format.header import from_items, to_items
 from conformal._inputs.labels import Labels
 from conformal._kernels.rounding import coarsest
 from conformal._results.base import dense
 from conformal._results.basis import Basis
 from conformal._tasks.precision import warn_if_too_coarse
-from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
-from conformal._tasks.thresholds import Table
+from conformal._tasks.thresholds import ThresholdTable
 from conformal._typing import Array, ArrayLike, FloatArray
-from conformal.calibrators._scoring import ResultType
+from conformal.calibrators._scoring import ResultType, dump_task, restore_task
 
 __all__ = ["Snapshot"]
 
@@ -59,7 +51,7 @@ class Snapshot(Generic[ResultType]):
             `PredictionSets`, `Intervals` or `Boxes`, as the score decides.
         """
         basis = Basis(self.alpha, self.n_calibration, self._cell_sizes, per_unit=self._per_unit)
-        table = Table(self.thresholds, self._groups, basis)
+        table = ThresholdTable(self.thresholds, self._groups, basis)
         result = self._task.answer(y_pred, table, beside=self.thresholds, groups=groups, ids=ids)
         return cast(ResultType, result)
 
@@ -67,26 +59,20 @@ class Snapshot(Generic[ResultType]):
         return f"Snapshot(score={self._task.score!r}, alpha={self.alpha})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "version": VERSION,
+        return dump_task(self._task) | {
             "thresholds": self.thresholds,
             "n_calibration": self.n_calibration,
             "alpha": self.alpha,
             "groups": to_items(self._groups),
             "cell_sizes": self._cell_sizes,
             "per_unit": self._per_unit,
-            "score": self._task.score,
-            "options": dict(self._task.options),
-            "data": plain(SchemaRecord.of(self._task.schema)),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = state if "version" in state else release_0_1.snapshot_state(state)
-        require_known_version(state["version"], "This pickle")
-        spec = ScoreSpec.of(state["score"], **state["options"])
         vars(self).update(
             {name: state[name] for name in ("thresholds", "n_calibration", "alpha")},
-            _task=spec.bind(SchemaRecord(**state["data"]).restore()),
+            _task=restore_task(state),
             _cell_sizes=state["cell_sizes"],
             _per_unit=state.get("per_unit"),
             _groups=from_items(state["groups"]),
@@ -103,17 +89,18 @@ class Snapshot(Generic[ResultType]):
         return cls(thresholds, n_calibration, alpha, task, groups, cell_sizes, per_unit)
 
 
-def take_snapshot(task: Task[Any], table: Table) -> Snapshot[Any]:
+def take_snapshot(task: Task[Any], table: ThresholdTable) -> Snapshot[Any]:
     jax, schema = _load_jax(), task.schema
     if schema.backend_precision is None:
         warn_if_too_coarse(schema, jax.precision)
     # The thresholds are now rounded, so every prediction must allow for that.
     precision = coarsest(jax.precision or "float64", schema.backend_precision or "float64")
     task = replace(task, schema=replace(schema, backend_precision=precision))
-    alpha, n, sizes = cast(Any, table.basis[:3])
-    sizes = None if sizes is None else jax.asarray(dense(sizes), float)
+    basis: Any = table.basis
+    sizes = None if basis.cell_sizes is None else jax.asarray(dense(basis.cell_sizes), float)
+    values = jax.asarray(table.values)
     return Snapshot(
-        jax.asarray(table.values), n, alpha, task, table.groups, sizes, table.basis.per_unit
+        values, basis.n_calibration, basis.alpha, task, table.groups, sizes, basis.per_unit
     )
 
 

@@ -9,9 +9,9 @@ from matplotlib.ticker import PercentFormatter
 from conformal import metrics
 from conformal._inputs.containers import as_column
 from conformal._inputs.per_row import read_groups
+from conformal._reports.chance import count_distribution
 from conformal._results.base import Result, measure
 from conformal._results.coverage import read_flags, tabulate, worst_first
-from conformal._stats.ranks import count_distribution
 from conformal._tables import shorten
 from conformal._typing import ArrayLike
 from conformal.calibrators import Calibrator

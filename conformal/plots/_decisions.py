@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from conformal._reports.rates import binned_outcomes
 from conformal._results.coverage import Coverage
 from conformal._results.probabilities import Probabilities
 from conformal._typing import ArrayLike
@@ -28,9 +29,7 @@ def reliability(
         raise TypeError(f"Pass what VennAbers.predict returns, not {type(result).__name__}.")
     if not len(result) or bins < 1:
         raise ValueError("There is nothing to draw. Pass some rows, and one bin or more.")
-    chance, came_true = result.__conformal_outcomes__(y_true)
-    edges = np.quantile(chance, np.arange(1, bins) / bins)
-    own = np.unique(np.searchsorted(edges, chance), return_inverse=True)[1]
+    chance, came_true, own = binned_outcomes(*result.__conformal_outcomes__(y_true), bins)
     counts, hits = np.bincount(own), np.bincount(own, came_true).astype(int)
     given = np.bincount(own, chance) / counts
     ends = [Coverage(*pair).interval() for pair in zip(hits, counts, strict=True)]

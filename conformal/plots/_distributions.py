@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from conformal._inputs.containers import as_array, as_column
+from conformal._results.distributions import Distributions
 from conformal._typing import ArrayLike
-from conformal.calibrators._distributions import Distributions
 from conformal.plots._canvas import BLUE, INK, RED, axes_or_new, finish
 
 

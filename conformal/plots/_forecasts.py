@@ -8,12 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from conformal._errors import preview
-from conformal._forecasts.frames import LongFrame
-from conformal._forecasts.options import ForecastOptions, band_columns, levels_among
 from conformal._typing import Array
+from conformal.calibrators._forecast.calibrator import ForecastCalibrator
+from conformal.calibrators._forecast.frames import LongFrame
+from conformal.calibrators._forecast.options import band_columns, levels_among
 from conformal.plots._canvas import BLUE, INK, axes_or_new, finish
 
-_USUAL = ForecastOptions()
+_USUAL = ForecastCalibrator()
 _HORIZONS_OF_HISTORY = 4
 
 
@@ -61,14 +62,14 @@ def fan(
         named, times = at is origins[0], rows.times[at]
         for rank, (level, (lower, upper)) in enumerate(ends.items()):
             look = {"color": BLUE, "alpha": 0.15 + 0.3 * rank / len(levels)}
-            band, label = np.clip([lower[at], upper[at]], *limits), f"{level:g}%" * named
+            band, label = np.clip([lower[at], upper[at]], *limits), f"{level:g}%" if named else ""
             if len(at) > 1:
                 ax.fill_between(times, *band, linewidth=0, label=label, **look)  # type: ignore[arg-type]
             else:
                 ax.vlines(times, *band, linewidth=6, label=label, **look)  # type: ignore[arg-type]
         if points is not None:
             marker = "." if len(at) == 1 else None
-            ax.plot(times, points[at], color=BLUE, marker=marker, label="forecast" * named)
+            ax.plot(times, points[at], color=BLUE, marker=marker, label="forecast" if named else "")
     ax.set_ylim(limits)
     ax.set_ylabel(str(series), parse_math=False)
     return finish(ax)

@@ -145,7 +145,7 @@ def boxes(
     for name, drawn, colour, style in kinds:
         real = drawn[(drawn[:, :2] <= drawn[:, 2:]).all(axis=1)]
         clipped = np.clip(real, [left, top] * 2, [right, bottom] * 2)
-        label = name + " (infinite)" * bool(np.isinf(real).any())
+        label = f"{name} (infinite)" if np.isinf(real).any() else name
         for index, (x1, y1, x2, y2) in enumerate(clipped):
             look = {"edgecolor": colour, "linestyle": style, "label": None if index else label}
             ax.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, clip_on=False, **look))

@@ -4,9 +4,8 @@ from conformal._exports import publish
 from conformal._inputs.checks import InputRule
 from conformal._kernels.ranking import Standing
 from conformal._kernels.rounding import Rounding
-from conformal._tasks.hooks import ScoreTags
 from conformal.scores._band import Band, BandScore
-from conformal.scores._base import ClassificationScore, RegressionScore, Score
+from conformal.scores._base import ClassificationScore, RegressionScore, Score, ScoreTags
 from conformal.scores._contract import check_score
 from conformal.scores._functions import (
     absolute_difference,

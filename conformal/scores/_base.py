@@ -1,7 +1,8 @@
 """What a score is. Subclass `ClassificationScore` or `RegressionScore`, and write `score`."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,9 +13,28 @@ from conformal._inputs.checks import InputRule
 from conformal._inputs.schema import InputKind
 from conformal._kernels.rounding import Rounding
 from conformal._options import Options
-from conformal._tasks.hooks import ScoreTags
 from conformal._tasks.spec import score_rows
 from conformal._typing import Array, ArrayLike, FloatArray
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreTags:
+    """What a score can do. Assign it to the class's `score_tags`.
+
+    Attributes:
+        verified: `fit` does not try the score on sample rows, and `predict` does not look for NaN.
+            Set it only if your tests run `check_score`.
+        ranks_confidence: A row's lowest score falls as the model grows surer, as `Rejector` needs.
+        is_margin: The runner-up's score is minus the winner's, as `to_rejector` needs.
+        differentiable: `conformal.training` can train with it.
+        grid: The values that `tune` tries for each option.
+    """
+
+    verified: bool = False
+    ranks_confidence: bool = True
+    is_margin: bool = False
+    differentiable: bool = True
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 
 class Score(Options):

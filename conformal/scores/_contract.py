@@ -21,7 +21,7 @@ from conformal._tasks.intervals import IntervalTask
 from conformal._tasks.sets import SetTask
 from conformal._tasks.spec import ScoreSpec
 from conformal._tasks.task import Task
-from conformal._tasks.thresholds import Table
+from conformal._tasks.thresholds import ThresholdTable
 from conformal._typing import Array, ArrayLike
 from conformal.scores._base import Score
 from conformal.scores._names import ScoreLike
@@ -63,10 +63,10 @@ def check_score(
                     with warnings.catch_warnings(action="ignore", category=ConformalWarning):
                         check(trial)
                 except Exception as error:
-                    advice = " If it needs other data, pass y_pred and y_true." * (
-                        y_pred is None and not isinstance(error, AssertionError)
-                    )
-                    where = f" with side={side!r}" * (side != "both")
+                    advice = ""
+                    if y_pred is None and not isinstance(error, AssertionError):
+                        advice = " If it needs other data, pass y_pred and y_true."
+                    where = "" if side == "both" else f" with side={side!r}"
                     raise AssertionError(
                         f"{resolved!r} breaks the invariant {invariant!r}{where}: {error}{advice}"
                     ) from error
@@ -91,7 +91,7 @@ class _Trial:
 
     def predict(self, task: Task[Any], threshold: Array, rows: Any = slice(None)) -> Any:
         batch = task.read(self.rows(rows), ids=self.ids[rows])
-        return task.predict(batch, Table(threshold, None, Basis()))
+        return task.predict(batch, ThresholdTable(threshold, None, Basis()))
 
     def rows(self, rows: Any) -> ArrayLike:
         return replace(self.numbers, values=self.numbers.values[rows])
@@ -138,7 +138,7 @@ def _rows_are_independent(trial: _Trial) -> None:
         same = np.allclose(as_columns(task.score_truth(batch)), scores[rows], 1e-5, 1e-9)
         _require(same, "a row scores otherwise in another batch.")
         differs = ~np.isclose(_arrays(trial.predict(task, threshold, rows)), whole[rows], 1e-5, 0)
-        _require(differs.sum() <= 1 * (len(rows) > 1), "a row's result depends on its batch.")
+        _require(differs.sum() <= int(len(rows) > 1), "a row's result depends on its batch.")
 
 
 def _has_one_definition(trial: _Trial) -> None:
@@ -157,14 +157,14 @@ def _has_one_definition(trial: _Trial) -> None:
 def _keeps_precision(trial: _Trial) -> None:
     if trial.numbers.precision != "float64" or trial.spec.options.side != "both":
         return
-    advice = " Override threshold_widener." * trial.spec.makes_sets
+    advice = " Override threshold_widener." if trial.spec.makes_sets else ""
     narrow = as_numbers(to_numpy(trial.numbers.values).astype(np.float32), "y_pred")
     narrow = replace(narrow, names=trial.numbers.names)
     for at_fit, at_predict in (narrow, trial.numbers), (trial.numbers, narrow):
         task, scores = trial.fit(at_fit, probe=True)
         for threshold in _thresholds(scores):
             batch = task.read(at_predict, ids=trial.ids)
-            result = task.predict(batch, Table(threshold, None, Basis()))
+            result = task.predict(batch, ThresholdTable(threshold, None, Basis()))
             kept = ~task.misses(result, trial.y_true, len(scores))[scores == threshold]
             _require(kept, f"a tie is lost between float32 and float64.{advice}")
 

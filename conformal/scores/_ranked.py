@@ -9,9 +9,8 @@ from conformal._inputs.schema import InputKind
 from conformal._kernels import compiled, formulas, ranking
 from conformal._kernels.compiled import Rows
 from conformal._kernels.ranking import Standing
-from conformal._tasks.hooks import ScoreTags
 from conformal._typing import Array
-from conformal.scores._base import ClassificationScore
+from conformal.scores._base import ClassificationScore, ScoreTags
 
 
 class RankedScore(ClassificationScore):

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
@@ -20,10 +20,13 @@ from conformal._format import release_0_1
 from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.containers import Numbers, as_numbers
 from conformal._kernels.rounding import precision_of
+from conformal._reports.coverage import judge
+from conformal._reports.report import Report, about
+from conformal._reports.tallies import Terms
 from conformal._typing import Array, ArrayLike
 from conformal.calibrators import Calibrator, CrossCalibrator
 from conformal.scores import Score
-from conformal.scores._registry import is_built_in, resolve_score
+from conformal.scores._registry import is_built_in, list_scores, resolve_score
 from conformal.sklearn._columns import (
     column_names,
     in_order_of,
@@ -52,6 +55,8 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
     # Like a group splitter, it takes any groups that are routed, or they would straddle its split.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
     _estimator_names: ClassVar[tuple[str, ...]] = ("estimator",)
+    # Calibrators that `nonconformity` may name. Each learns a score from points and features.
+    _learners: ClassVar[dict[str, type]] = {}
 
     estimator: Any
     nonconformity: Any
@@ -77,9 +82,39 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         """Learn what `_outputs` needs from the fitted models. Return options for the calibrator."""
         return {}
 
-    def _features(self, X: Any, rows: Array | None = None) -> dict[str, Any]:
-        """Return what the calibrator needs of some rows, besides the model's outputs."""
-        return {}
+    @property
+    def promise(self) -> str:
+        """What the calibrator promises, in one sentence."""
+        if hasattr(self, "calibrator_"):
+            return str(self.calibrator_.promise)
+        is_one_split = self._is_prefit or isinstance(self.cv, float)
+        return str(self._calibrator(Calibrator if is_one_split else CrossCalibrator).promise)
+
+    def evaluate(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        coverage_groups: ArrayLike | None = None,
+    ) -> Report:
+        """Measure the coverage on new labelled rows.
+
+        Args:
+            X: Rows that neither the estimator nor the calibrator has seen.
+            y: Their labels or values.
+            groups: A label for each row. The rows of one are then judged together, as a unit.
+            coverage_groups: One for each row, if `fit` had them.
+
+        Returns:
+            The calibrator's report. Nothing is changed.
+        """
+        if groups is None:
+            return cast(Report, self._ask("evaluate", X, coverage_groups, y_true=y))
+        result = self._ask("predict", X, coverage_groups)
+        report = judge(result, y, Terms(), groups=coverage_groups, units=groups)
+        inner = getattr(self.calibrator_, "calibrator_", self.calibrator_)
+        return about(inner, report, inner.n_)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Say where the arguments of `fit` go, when scikit-learn routes metadata.
@@ -134,7 +169,9 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         calibrator = self._calibrator(Calibrator, **self._prepare([model], y))
         with advice_if_unfitted(estimators):
             outputs = self._outputs(model, X)
-        calibrator.fit(outputs, truth(slice(None)), groups=coverage_groups, **self._features(X))
+        calibrator.fit(
+            outputs, truth(slice(None)), groups=coverage_groups, **_features(calibrator, X)
+        )
         if any(own is given[name] or calls_out(own) for name, own in estimators.items()):
             model["witness"] = take_witness(partial(self._outputs, model), X, outputs)
         return [model], calibrator
@@ -142,6 +179,11 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
     def _fit_and_calibrate(
         self, X: Any, y: Array, truth: Truth, groups: Any, coverage_groups: Any, **fit_params: Any
     ) -> tuple[list[Model], Calibrator | CrossCalibrator]:
+        if self._learner and groups is not None:
+            raise ValueError(
+                f'"{self.nonconformity}" splits the held-out rows again, which would cut through '
+                'groups. Use nonconformity="cqr" or "scaled_ad".'
+            )
         given = self._estimators()
         params = route(self, given, groups, fit_params)
         X, y, groups = indexable(X, y, groups)
@@ -168,11 +210,32 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             if not (self.calibrator_params or {}).get("fallback"):
                 warn_of_groups_left_out(coverage_groups, tests[0], len(y))
             coverage_groups = take(coverage_groups, tests[0])
-        per_row = {"groups": coverage_groups} | self._features(X, tests[0])
+        per_row = {"groups": coverage_groups} | _features(calibrator, X, tests[0])
         return models, calibrator.fit(outputs[0], truth(tests[0]), **per_row)
 
     def _calibrator(self, kind: type, **options: Any) -> Any:
-        return kind(self._score(), self.alpha, **(self.calibrator_params or {}) | options)
+        plain = kind(self._score(), self.alpha, **(self.calibrator_params or {}) | options)
+        if self._learner is None:
+            return plain
+        if kind is not Calibrator:
+            raise ValueError(
+                f'"{self.nonconformity}" needs one split. Pass a share of rows as cv, or "prefit".'
+            )
+        return self._learner(
+            self.alpha, calibrator_params=self.calibrator_params, random_state=self.random_state
+        )
+
+    @property
+    def _learner(self) -> type | None:
+        """A user's own score of such a name comes first."""
+        name = self.nonconformity
+        if (
+            not isinstance(name, str)
+            or name not in self._learners
+            or "_carried_score" in vars(self)
+        ):
+            return None
+        return None if name in list_scores() else self._learners[name]
 
     def _fit_splits(
         self, estimators: Estimators, X: Any, y: Array, splits: list[Split], params: FitParams
@@ -189,12 +252,14 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             tqdm(parallel(jobs), "Fitting", len(splits), unit="fold", disable=is_quiet, delay=delay)
         )
 
-    def _conformal(self, X: Any, alpha: float | None, coverage_groups: ArrayLike | None) -> Any:
+    def _ask(self, method: str, X: Any, coverage_groups: ArrayLike | None, **more: Any) -> Any:
+        """Call the calibrator's `predict` or `evaluate` on the models' outputs."""
         outputs = self._by_model(self._outputs, X)
+        call = getattr(self.calibrator_, method)
         if isinstance(self.calibrator_, CrossCalibrator):
             if coverage_groups is not None:
                 raise ValueError("coverage_groups were not passed to fit. Leave them out.")
-            return self.calibrator_.predict(outputs, alpha=alpha)
+            return call(outputs, **more)
         witness = self._models[0].get("witness")
         if witness and not is_unchanged(partial(self._outputs, self._models[0]), witness):
             raise ValueError(
@@ -202,8 +267,8 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 "the guarantee. If it was refitted, call fit again with rows that it has not seen."
             )
         try:
-            return self.calibrator_.predict(
-                outputs[0], alpha=alpha, groups=coverage_groups, **self._features(X)
+            return call(
+                outputs[0], groups=coverage_groups, **more, **_features(self.calibrator_, X)
             )
         except ValueError as error:
             if not str(error).startswith("groups "):
@@ -233,7 +298,7 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         source, score = vars(self).get("_carried_score", (None, None))
         if score is not None and (source is self.nonconformity or source == self.nonconformity):
             return score  # type: ignore[no-any-return]
-        return resolve_score(self.nonconformity)
+        return resolve_score("absolute_difference" if self._learner else self.nonconformity)
 
     @property
     def _is_prefit(self) -> bool:
@@ -281,6 +346,12 @@ def advice_if_unfitted(estimators: Estimators) -> Iterator[None]:
             if isinstance(estimator, BaseEstimator):
                 check_is_fitted(estimator, msg=advice)
         raise
+
+
+def _features(calibrator: Any, X: Any, rows: Array | None = None) -> dict[str, Any]:
+    """Return the rows themselves, for a calibrator that learns from them too."""
+    takes_features = isinstance(calibrator, BaseEstimator)
+    return {"features": take(X, rows)} if takes_features else {}
 
 
 def require_y(y: ArrayLike, owner: object) -> None:

@@ -162,7 +162,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         Returns:
             A set for each row.
         """
-        sets: PredictionSets = self._conformal(X, alpha, coverage_groups)
+        sets: PredictionSets = self._ask("predict", X, coverage_groups, alpha=alpha)
         return sets
 
     def _trainer(self) -> Callable[..., Model]:

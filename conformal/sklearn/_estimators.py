@@ -76,7 +76,7 @@ def map_eval_sets(
             elif refuse_opaque:
                 raise ValueError(f"The spread model cannot use this {name}. Pass (X, y) pairs.")
         elif own_name in _VALIDATION_ROWS and value is not None:
-            other = f"{step}__" * bool(step) + _VALIDATION_ROWS[own_name]
+            other = (f"{step}__" if step else "") + _VALIDATION_ROWS[own_name]
             if isinstance(value, tuple):  # several sets
                 sets = (change(name, *pair) for pair in zip(params[other], value, strict=True))
                 changed[other], changed[name] = zip(*sets, strict=True)

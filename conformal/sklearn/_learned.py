@@ -1,5 +1,6 @@
 """Intervals whose widths are learned from features."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -9,7 +10,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from conformal._format.header import VERSION, require_known_version
+from conformal._inputs.features import FeatureTable
 from conformal._inputs.finite import Finite
+from conformal._reports.coverage import judge, slab_features
+from conformal._reports.report import Report, as_json
+from conformal._reports.tallies import Terms
 from conformal._results.intervals import Intervals
 from conformal._tasks.spec import ScoreSpec
 from conformal._typing import Array, ArrayLike
@@ -17,7 +22,6 @@ from conformal.calibrators import Calibrator
 from conformal.scores import get_score
 from conformal.sklearn import _error_model
 from conformal.sklearn._helpers import aim_at_quantile, tail_of
-from conformal.sklearn._table import Table
 
 
 class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
@@ -54,6 +58,12 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         self.calibrator_params = calibrator_params
         self.random_state = random_state
 
+    @property
+    def promise(self) -> str:
+        """What is promised, in one sentence."""
+        unfitted = Calibrator("cqr", self.alpha, **self.calibrator_params or {})
+        return str(getattr(self, "calibrator_", unfitted).promise)
+
     def fit(
         self,
         y_pred: ArrayLike,
@@ -84,7 +94,7 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         limits = {name: options[name] for name in options.keys() & {"bounds", "integer"}}
         plain = ScoreSpec.of(get_score("absolute_difference"), **limits)
         labels = plain.calibrate(point, y_true, groups=groups)[1].per_row.groups
-        table, rng = Table(features, len(y)), check_random_state(self.random_state)
+        table, rng = FeatureTable(features, len(y)), check_random_state(self.random_state)
         train, rest = np.split(rng.permutation(len(y)), [self._rows_to_learn_from(len(y))])
         if labels is not None:  # every group must reach the calibrator, however small
             is_there = np.isin(labels.codes[train], labels.codes[rest])
@@ -122,9 +132,35 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         model, point = self._model, Finite.column(y_pred, "y_pred").values
-        ends = _ends(model, point, _inputs(model, point, Table(features, len(point))))
+        ends = _ends(model, point, _inputs(model, point, FeatureTable(features, len(point))))
         intervals: Intervals = self.calibrator_.predict(ends, alpha=alpha, groups=groups)
         return intervals
+
+    def evaluate(
+        self,
+        y_pred: ArrayLike,
+        y_true: ArrayLike,
+        *,
+        features: ArrayLike,
+        groups: ArrayLike | None = None,
+    ) -> Report:
+        """Measure the coverage on new labelled rows, and where it is worst along the features.
+
+        Args:
+            y_pred: As for `fit`.
+            y_true: As for `fit`.
+            features: As for `fit`.
+            groups: As for `fit`.
+
+        Returns:
+            The report. The calibrator is not changed.
+        """
+        result, inner = self.predict(y_pred, features=features, groups=groups), self.calibrator_
+        terms = Terms(delta=inner.delta, in_each=() if inner.fallback else ("group",))
+        table = slab_features(features, len(result))
+        report = judge(result, y_true, terms, groups=groups, features=table)
+        options = as_json(self.get_params(deep=False))
+        return replace(report, promise=self.promise, options=options, n_calibration=inner.n_)
 
     def _rows_to_learn_from(self, n_rows: int) -> int:
         if not (isinstance(self.train_share, Real) and 0 < float(self.train_share) < 1):
@@ -142,7 +178,7 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         super().__setstate__(state)
 
 
-def _inputs(model: dict[str, Any], point: Array, table: Table) -> Array:
+def _inputs(model: dict[str, Any], point: Array, table: FeatureTable) -> Array:
     return np.column_stack([*table.coded(model), (point - model["centre"]) / model["unit"]])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -13,9 +13,7 @@ from conformal._errors import warn
 from conformal._inputs.containers import as_numbers
 from conformal._results.intervals import Intervals
 from conformal._tasks.spec import ScoreSpec
-from conformal._typing import Array, ArrayLike, FloatArray
-from conformal.calibrators import Calibrator
-from conformal.scores import Score, get_score, list_scores
+from conformal._typing import ArrayLike, FloatArray
 from conformal.scores._names import ScoreLike
 from conformal.scores._registry import name_of
 from conformal.sklearn._base import ConformalEstimator, Estimators, Model, require_y
@@ -23,7 +21,6 @@ from conformal.sklearn._columns import call, column_names
 from conformal.sklearn._estimators import holds_frozen_regressor, is_frozen
 from conformal.sklearn._helpers import predictions, tail_of, train_regressor
 from conformal.sklearn._learned import LearnedCalibrator
-from conformal.sklearn._splits import take
 
 
 class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[misc]
@@ -54,6 +51,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
     """
 
     _estimator_names = ("estimator", "lower_estimator", "upper_estimator", "spread_estimator")
+    _learners: ClassVar[dict[str, type]] = {"learned": LearnedCalibrator}
 
     def __init__(
         self,
@@ -105,11 +103,6 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         """
         require_y(y, self)
         self._helpers()
-        if self._is_learned and groups is not None and not self._is_prefit:
-            raise ValueError(
-                '"learned" splits the held-out rows again, which would cut through groups. Use '
-                'nonconformity="cqr" or "scaled_ad".'
-            )
         names = column_names(y)
         y = check_array(y, ensure_2d=False, input_name="y", estimator=self)
         if y.shape[1:] == (1,) and not get_tags(self).target_tags.multi_output:
@@ -141,7 +134,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         Returns:
             `Intervals`, or `Boxes` for a box score.
         """
-        return self._conformal(X, alpha, coverage_groups)
+        return self._ask("predict", X, coverage_groups, alpha=alpha)
 
     def _helpers(self) -> tuple[str, ...]:
         """Return the roles of the models that the score needs besides the estimator."""
@@ -180,28 +173,6 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         return partial(
             train_regressor, self._helpers(), tail_of(self.alpha, self.calibrator_params)
         )
-
-    @property
-    def _is_learned(self) -> bool:
-        """A user's own score of that name comes first."""
-        is_asked = isinstance(self.nonconformity, str) and self.nonconformity == "learned"
-        return is_asked and "learned" not in list_scores() and "_carried_score" not in vars(self)
-
-    def _score(self) -> Score:
-        return get_score("absolute_difference") if self._is_learned else super()._score()
-
-    def _calibrator(self, kind: type, **options: Any) -> Any:
-        plain = super()._calibrator(kind, **options)  # which checks the options
-        if not self._is_learned:
-            return plain
-        if kind is not Calibrator:
-            raise ValueError('"learned" needs one split. Pass a share of rows as cv, or "prefit".')
-        return LearnedCalibrator(
-            self.alpha, calibrator_params=self.calibrator_params, random_state=self.random_state
-        )
-
-    def _features(self, X: Any, rows: Array | None = None) -> dict[str, Any]:
-        return {"features": take(X, rows)} if self._is_learned else {}
 
     def _outputs(self, model: Model, X: Any) -> ArrayLike:
         if model.get("lower") is not None:

@@ -15,10 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import check_random_state
 
 from conformal._errors import warn
+from conformal._inputs.features import FeatureTable
 from conformal._inputs.frames import Columns, names_of
 from conformal._inputs.names import column_order
 from conformal._typing import Array, ArrayLike, FloatArray
-from conformal.sklearn._table import Table
 
 _FOLDS = 5
 # A warning needs this share of the new rows to be this many times rarer in calibration.
@@ -97,13 +97,13 @@ def _folds(X: Any, is_new: Array, rng: Any) -> Array:
 
 def _coded(old: Any, new: Any) -> tuple[Array, list[int]]:
     """Stack two tables as numbers."""
-    first, second = Table(old, name="X_calibration"), Table(new, name="X_new")
+    first, second = FeatureTable(old, name="X_calibration"), FeatureTable(new, name="X_new")
     _require_as_wide(len(first.columns), len(second.columns))
     sizes = [len(first.columns[0]), len(second.columns[0])]
     order = column_order("X_new", second.names, first.names, strict=True)
     others = [second.columns[at] for at in order] if order else second.columns
     columns = [np.concatenate(pair) for pair in zip(first.columns, others, strict=True)]
-    table = Table(Columns(tuple(range(len(columns))), columns))
+    table = FeatureTable(Columns(tuple(range(len(columns))), columns))
     coding = table.learn_coding(np.arange(sum(sizes)))
     return np.column_stack(table.coded(coding)).astype(float), sizes
 

@@ -112,7 +112,9 @@ def test_an_alpha_out_of_reach_names_one_within(rng):
     assert np.isfinite(DetectionCalibrator(alpha, missed=missed).fit(detections, truths).threshold_)
     with pytest.raises(ValueError, match="With every detection kept"):
         DetectionCalibrator(alpha, missed=missed - 0.002).fit(detections, truths)
-    with pytest.warns(ConformalWarning, match="calibration images.*leaves for the margins"):
+    with pytest.warns(
+        ConformalWarning, match="leaves 0.001 for the box margins.*999 calibration images"
+    ):
         DetectionCalibrator(missed + 0.001, missed=missed).fit(detections, truths)
     with pytest.raises(ValueError, match="named alike"):
         DetectionCalibrator().fit(detections, [t | {"labels": t["labels"] + 5} for t in truths])

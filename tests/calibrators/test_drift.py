@@ -74,7 +74,7 @@ def test_nothing_overflows():
     monitor = DriftMonitor().fit([0.0]).update(np.arange(20_000) * 1e300 / 20_000)
     assert np.isfinite(monitor.log_evidence_).all()
     assert special.expit(-monitor.log_evidence_[-1]) == 0
-    assert len(monitor._fitted().martingales[0].runs) < 10
+    assert len(monitor.state_.martingales[0].runs) < 10
 
 
 def test_ties_in_another_precision(rng):

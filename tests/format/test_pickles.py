@@ -4,17 +4,11 @@ import io
 import pickle
 import subprocess
 import sys
-from typing import NamedTuple
 
-import numpy as np
 import pytest
 
-import conformal
 import user_scores
-from conformal import Calibrator, NotFittedError, calibrators
-from conformal._format.header import Saved
-from conformal._options import Options
-from conformal.calibrators._base import BaseCalibrator, Core
+from conformal import Calibrator
 from problems import assert_same, problem
 from public_api import public_objects
 from saved_objects import CASES
@@ -60,44 +54,3 @@ def test_a_newer_pickle_asks_for_an_upgrade(rng):
 def test_only_the_old_paths_are_answered_for():
     code = "import conformal\ntry: import conformal.core.other\nexcept ImportError: print('absent')"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"absent"
-
-
-class Mean(NamedTuple):
-    values: np.ndarray
-
-    def dump(self):
-        return Saved({"n": len(self.values)}, {"values": self.values})
-
-
-class Shrinking(Options):
-    by: float = 0
-
-
-class Scoreless(BaseCalibrator):
-    __module__ = "conformal"
-    _options_type = Shrinking
-
-    def __init__(self, by=0):
-        self._core = Core(Shrinking(by=by))
-
-    def fit(self, values):
-        self._core.replace(Mean(np.array(values, float)))
-        return self
-
-    def predict(self):
-        return self._fitted().values.mean() - self._options.by
-
-    def _restore(self, saved, task):
-        return Mean(saved.floats("values", (saved.record["n"],)))
-
-
-def test_a_calibrator_without_a_score_saves_loads_and_prints(monkeypatch, tmp_path):
-    for module in calibrators, conformal:
-        monkeypatch.setattr(module, "Scoreless", Scoreless, raising=False)
-    monkeypatch.setattr(calibrators, "__all__", ["Scoreless"])
-    with pytest.raises(NotFittedError):
-        Scoreless().save(tmp_path / "saved")
-    fitted = Scoreless(by=1).fit([2, 4])
-    fitted.save(tmp_path / "saved")
-    for twin in conformal.load(tmp_path / "saved"), pickle.loads(pickle.dumps(fitted)):
-        assert (twin.predict(), repr(twin)) == (2, "Scoreless(by=1.0)")

@@ -130,7 +130,7 @@ def test_foreign_files(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "newer format version 3"),
+        ({"version": 4}, "newer format version 4"),
         ({"version": 0}, "unknown format version"),
         ({"surprise": 1}, "damaged"),
         ({"arrays": {"weights": np.ones(30)}}, "should hold the arrays"),

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from conformal._stats import window
-from conformal._stats.window import Window
+from conformal.calibrators._online import window
+from conformal.calibrators._online.window import Window
 
 
 @pytest.mark.parametrize("capacity", [None, 1, 70, 300])

@@ -4,8 +4,8 @@ from typing import ClassVar, final
 
 from conformal._arrays import widest
 from conformal._backends import backend_of
-from conformal._tasks.hooks import ScoreTags
 from conformal._typing import Array
+from conformal.scores._base import ScoreTags
 from conformal.scores._classification.probability import UnitScaleScore
 from conformal.scores._registry import built_in
 

@@ -11,9 +11,8 @@ from conformal._backends import backend_of
 from conformal._inputs.schema import InputKind
 from conformal._kernels import compiled
 from conformal._kernels.rounding import Rounding
-from conformal._tasks.hooks import ScoreTags, Widener
-from conformal._typing import Array
-from conformal.scores._base import ClassificationScore
+from conformal._typing import Array, Widener
+from conformal.scores._base import ClassificationScore, ScoreTags
 from conformal.scores._registry import built_in
 
 

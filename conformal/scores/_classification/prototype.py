@@ -11,8 +11,8 @@ from conformal._errors import preview
 from conformal._inputs.labels import Labels, factorize, read_labels
 from conformal._inputs.schema import InputKind
 from conformal._kernels.rounding import Rounding
-from conformal._tasks.hooks import ScoreTags, Widener
-from conformal._typing import Array
+from conformal._typing import Array, Widener
+from conformal.scores._base import ScoreTags
 from conformal.scores._classification.probability import UnitScaleScore, largest_other
 from conformal.scores._registry import built_in
 

@@ -12,8 +12,8 @@ from pydantic import NonNegativeFloat
 from conformal._arrays import namespace, positive_part
 from conformal._kernels.ranking import Standing
 from conformal._kernels.rounding import Rounding
-from conformal._tasks.hooks import ScoreTags, Widener
-from conformal._typing import Array
+from conformal._typing import Array, Widener
+from conformal.scores._base import ScoreTags
 from conformal.scores._classification.probability import UnitScaleScore
 from conformal.scores._ranked import RankedScore
 from conformal.scores._registry import built_in

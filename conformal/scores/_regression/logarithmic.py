@@ -5,9 +5,8 @@ from typing import ClassVar, final
 from conformal._arrays import namespace
 from conformal._inputs.checks import InputRule
 from conformal._inputs.schema import InputKind
-from conformal._tasks.hooks import ScoreTags
 from conformal._typing import Array
-from conformal.scores._base import RegressionScore
+from conformal.scores._base import RegressionScore, ScoreTags
 from conformal.scores._registry import built_in
 
 

@@ -7,9 +7,9 @@ from pydantic import NonNegativeFloat
 from conformal._arrays import positive_part
 from conformal._inputs.checks import InputRule
 from conformal._inputs.schema import InputKind
-from conformal._tasks.hooks import ScoreTags
 from conformal._typing import Array
 from conformal.scores._band import Band, BandScore
+from conformal.scores._base import ScoreTags
 from conformal.scores._registry import built_in
 
 

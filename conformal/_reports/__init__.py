@@ -1,0 +1,1 @@
+"""Measures a promise on new labelled rows."""

@@ -1,0 +1,1 @@
+"""CV+, the jackknife+ and cross-conformal sets."""

@@ -1,0 +1,1 @@
+"""Split conformal prediction: one threshold, or one for each group or class."""

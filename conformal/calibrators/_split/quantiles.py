@@ -1,0 +1,380 @@
+"""The thresholds and p-values of split calibration, for each group and each class or component."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conformal._arrays import as_columns, row_blocks
+from conformal._errors import describe_rows, warn
+from conformal._inputs.batch import Batch, Block
+from conformal._results.basis import Basis
+from conformal._stats.ranks import Target
+from conformal._stats.search import column_thresholds
+from conformal._stats.sorted_scores import SortedScores, TwoRuns, WeightedScores
+from conformal._tasks.data import CalibrationData
+from conformal._tasks.task import Task
+from conformal._tasks.thresholds import Thresholds, ThresholdTable
+from conformal._typing import Array, Widener
+from conformal.calibrators._split.cells import Cells, SparseCells
+from conformal.calibrators._split.clustering import cluster_classes
+from conformal.calibrators._split.guarantee import Guarantee
+
+_LEVELS_REMEMBERED = 16
+# Below this many rows, starting afresh is quicker than searching two sorted runs.
+_FEW_ROWS = 4096
+
+
+def quantiles_of(task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> "Quantiles":
+    if guarantee.class_conditional == "clustered":
+        return ClusteredQuantiles(task, guarantee, data)
+    return (Quantiles if data.per_row.weights is None else WeightedQuantiles)(task, guarantee, data)
+
+
+class Quantiles:
+    """Answers from a fixed set of rows, in which each threshold is the score of a certain rank."""
+
+    _column_is, _counted = "class", "calibration rows"
+
+    def __init__(self, task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> None:
+        self.data, self.n_rows = data, data.n_rows
+        self.parts: tuple[CalibrationData, ...] = (data,)
+        self.groups = None if data.per_row.groups is None else data.per_row.groups.labels
+        self._task, self._guarantee = task, guarantee
+        self._levels: dict[float, tuple[Array, ThresholdTable]] = {}
+
+    @property
+    def effective_n(self) -> float:
+        return float(self.n_rows)
+
+    def at(self, alpha: float) -> Thresholds:
+        return self.table(alpha)
+
+    def table(self, alpha: float) -> ThresholdTable:
+        return self._level(alpha)[1]
+
+    def admit(self, batch: Batch) -> Batch:
+        return self.table(self._guarantee.alpha).admit(batch)
+
+    def p_values(self, block: Block, scores: Array, columns: Array, widen: Widener | None) -> Array:
+        groups, weights = block.per_row.groups, block.per_row.weights
+        cells = self.cells.of(
+            0 if groups is None else groups.codes[:, None],
+            columns if self.cells.index.shape[1] > 1 else 0,
+        )
+        own = 1.0 if weights is None else weights[:, None]
+        p = self.sorted.p_values(scores, cells, own, self._task.shares, widen)
+        if self._guarantee.fallback:
+            components = np.broadcast_to(self._components[cells], scores.shape)
+            marginal = self.marginal.p_values(scores, components, own, self._task.shares, widen)
+            return np.where(self._are_small(self._guarantee.alpha)[cells], marginal, p)
+        return p
+
+    def fallen_back(self, alpha: float) -> list[Any]:
+        """Name the groups, classes or pairs of them that take the threshold of all rows."""
+        classes = None if self.data.labels is None else self._task.schema.classes
+        if not self._guarantee.fallback or not (self.groups or classes):
+            return []
+        names = [
+            (
+                *([self.groups.items[group]] if self.groups else ()),
+                *([classes.items[column]] if classes else ()),
+            )
+            for group, column in self.cells.flagged(self._are_small(alpha))
+            if group < len(self.groups or [None]) and (classes or not column)
+        ]
+        return [name[0] if len(name) == 1 else name for name in names]
+
+    def with_recent(self, recent: CalibrationData) -> "Quantiles | None":
+        """Answer for a few more rows without another pass over these, if that can be done."""
+        if type(self) is not Quantiles or self.n_rows < max(_FEW_ROWS, recent.n_rows**2 / 16):
+            return None
+        if isinstance(self.cells, SparseCells):
+            return None
+        if self.groups is not None and recent.per_row.groups is not None:
+            groups = recent.per_row.groups.among(self.groups)
+            if groups.codes.min() < 0:
+                return None
+            recent = recent._replace(per_row=recent.per_row._replace(groups=groups))
+        return _WithRecentRows(self._task, self._guarantee, self, recent)
+
+    def warn_if_unbounded(self, alpha: float) -> None:
+        """Issue one warning for all the thresholds that are infinite for want of rows."""
+        by_cell = self._level(alpha)[0]
+        if np.isfinite(by_cell).all() or np.isfinite(by_cell[self.cells.uses() > 0]).all():
+            return
+        short, uses = self._is_short(by_cell, alpha), self.cells.uses()
+        target = self.target(
+            self._cell_levels(alpha)[short].min(initial=1) if short.any() else alpha
+        )
+        if self.data.labels is None:  # the components of a group count as one threshold
+            short = short[self.cells.index].any(axis=1).repeat(self._task.n_components)
+            uses[np.arange(len(uses)) % self._task.n_components > 0] = 0
+        n_short, sizes = uses[short].sum(), self.sorted.sizes
+        if not n_short and self._task.layout.absent_label is not None:
+            warn(
+                f"The truth is absent, or has an infinite score, too often for alpha={alpha:g}, so "
+                "even sets of every candidate will cover too little. Add candidates or raise alpha."
+            )
+        elif not n_short:
+            warn(
+                f"The threshold at alpha={alpha:g} is infinite, because too many calibration rows "
+                "have an infinite score. Give the score a floor, or raise alpha."
+            )
+        elif uses.sum() == 1 or self._guarantee.fallback:
+            warn(target.too_few(f"there are {self.n_rows}"))
+        else:
+            first = islice(self.cells.flagged(short & (uses > 0)), 3)
+            cases = [f"{self._name(*pair)} has {sizes[self.cells.of(*pair)]}" for pair in first]
+            found = f"{n_short} of {uses.sum()} thresholds have too few ({', '.join(cases)})"
+            if self.data.per_row.weights is not None:
+                found += " for a row of mean weight"
+            warn(target.too_few(found))
+
+    def target(self, alpha: float) -> Target:
+        return Target(alpha, self._guarantee.delta, self._task.shares, self._counted)
+
+    @cached_property
+    def cells(self) -> Cells:
+        classes = None if self.data.labels is None else self._task.schema.classes
+        n_groups = len(self.groups) + bool(self._guarantee.fallback) if self.groups else 1
+        shape = n_groups, len(classes) if classes else self._task.n_components
+        return Cells.for_pairs(*_groups_and_columns(self.data), shape)
+
+    @cached_property
+    def sorted(self) -> Any:
+        return SortedScores(*by_cell(self.data, self.cells), self.cells.count)
+
+    def _level(self, alpha: float) -> tuple[Array, ThresholdTable]:
+        level = self._levels.get(alpha)
+        if level is None:
+            by_cell = self._at_own_levels(alpha, self._thresholds)
+            if self._guarantee.fallback:
+                marginal = self._at_own_levels(
+                    alpha, lambda at: self.marginal.thresholds(at)[self._components]
+                )
+                by_cell = np.where(self._are_small(alpha), marginal, by_cell)
+            basis = Basis(
+                alpha,
+                self.n_rows,
+                self._cell_sizes,
+                class_levels=self._class_levels(alpha),
+                per_unit=self._guarantee.per_unit if self.data.has_units else None,
+            )
+            if len(self._levels) >= _LEVELS_REMEMBERED:
+                self._levels.clear()
+            self._levels[alpha] = level = (
+                by_cell,
+                ThresholdTable(self.cells.spread(by_cell), self.groups, basis),
+            )
+        return level
+
+    def _class_levels(self, alpha: float) -> tuple[float, ...] | None:
+        classes = self._task.schema.classes
+        if self._guarantee.class_alpha is None or classes is None:
+            return None
+        return tuple(self._guarantee.class_levels(classes, alpha).tolist())
+
+    def _cell_levels(self, alpha: float) -> Array:
+        levels = self._class_levels(alpha)
+        return (
+            np.full(self.cells.count, alpha)
+            if levels is None
+            else np.take(levels, self.cells.columns())
+        )
+
+    def _at_own_levels(self, alpha: float, by_cell: Callable[[Target], Array]) -> Array:
+        """Take each cell's value at the level of its own class."""
+        if self._guarantee.class_alpha is None:
+            return by_cell(self.target(alpha))
+        levels, values = self._cell_levels(alpha), np.empty(self.cells.count)
+        for level in np.unique(levels).tolist():
+            values = np.where(levels == level, by_cell(self.target(level)), values)
+        return values
+
+    def _are_small(self, alpha: float) -> Array:
+        """Flag the cells with too few rows for a finite threshold."""
+        return self.sorted.sizes < self._at_own_levels(alpha, lambda target: target.rows_needed)
+
+    @cached_property
+    def _components(self) -> Array:
+        return self.cells.columns() if self.data.labels is None else np.zeros(self.cells.count, int)
+
+    @cached_property
+    def marginal(self) -> SortedScores:
+        """All the rows, with a cell for each component."""
+        return _by_component(self.data)
+
+    @cached_property
+    def _cell_sizes(self) -> Any:
+        if self.groups is None and self.data.labels is None:
+            return None
+        return self._by_group_and_class(self.sorted.sizes)
+
+    def _by_group_and_class(self, by_cell: Array) -> Any:
+        matrix = self.cells.as_matrix(by_cell)
+        return matrix[:, :1] if self.data.labels is None else matrix  # components share their rows
+
+    def _thresholds(self, target: Target) -> Array:
+        """Return one for each cell."""
+        if self.groups is None and self.data.labels is None:
+            return column_thresholds(self.data.scores, target.rank(self.n_rows))  # needs no sort
+        return self.sorted.thresholds(target)
+
+    def _is_short(self, thresholds: Array, alpha: float) -> Array:
+        small = self._are_small(alpha)
+        return (
+            small & (self.n_rows < self.target(self._cell_levels(alpha).min()).rows_needed)
+            if self._guarantee.fallback
+            else small
+        )
+
+    def _name(self, group: int, column: int) -> str:
+        parts = [] if self.groups is None else [f"group {self.groups.items[group]!r}"]
+        if self.data.labels is not None and (classes := self._task.schema.classes):
+            parts.insert(0, f"{self._column_is} {classes.items[column]!r}")
+        return " in ".join(parts)
+
+
+class ClusteredQuantiles(Quantiles):
+    """Like classes share a cell, filled with the rows that the clustering did not see."""
+
+    _column_is = "the cluster of class"
+
+    @property
+    def effective_n(self) -> float:
+        return float(self._clusters[1].sum())
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self._clusters[0][None], int(self._clusters[0].max()) + 1)
+
+    @cached_property
+    def sorted(self) -> Any:
+        scores, cells = (part[self._clusters[1]] for part in by_cell(self.data, self.cells))
+        return SortedScores(scores, cells, self.cells.count)
+
+    @cached_property
+    def _cell_sizes(self) -> Any:
+        # A cluster's rows are counted once, by giving each class its own.
+        labels = np.asarray(self.data.labels)[self._clusters[1]]
+        return np.bincount(labels, minlength=len(self._clusters[0]))[None]
+
+    @cached_property
+    def _clusters(self) -> tuple[Array, Array]:
+        n_classes, seed = len(self._task.schema.classes or ()), self._task.options.seed
+        return cluster_classes(
+            self.data.scores, self.data.labels, n_classes, self._guarantee.alpha, seed
+        )
+
+
+class WeightedQuantiles(Quantiles):
+    """Each new row has thresholds of its own. The table is for a row of mean weight."""
+
+    def __init__(self, task: Task[Any], guarantee: Guarantee, data: CalibrationData) -> None:
+        super().__init__(task, guarantee, data)
+        self._weights = np.asarray(data.per_row.weights)
+        if not self._weights.any():
+            raise ValueError("weights are all zero. Give some calibration rows a positive weight.")
+
+    @cached_property
+    def effective_n(self) -> float:
+        weights = self._weights / self._weights.max()
+        return float(weights.sum() ** 2 / (weights**2).sum())
+
+    def at(self, alpha: float) -> Thresholds:
+        cells, levels = self.cells.spread(np.arange(self.cells.count)), self._class_levels(alpha)
+        # Weighted thresholds only compare p-values with alpha, so it may be one for each class.
+        own: Any = alpha if levels is None else np.array(levels)
+        return _ByWeight(self.sorted, cells, self.target(own), self.table(alpha), self.effective_n)
+
+    @cached_property
+    def sorted(self) -> Any:
+        weights = self._weights.repeat(self._task.n_components)
+        return WeightedScores(*by_cell(self.data, self.cells), self.cells.count, weights)
+
+    @cached_property
+    def _cell_sizes(self) -> Any:
+        cells = by_cell(self.data, self.cells)[1]
+        weights = (self._weights / self._weights.max()).repeat(self._task.n_components)
+        total, squares = (np.bincount(cells, weights**k, self.cells.count) for k in (1, 2))
+        return self._by_group_and_class(total**2 / np.where(squares > 0, squares, 1))
+
+    def _thresholds(self, target: Target) -> Array:
+        mean = (self._weights / self._weights.max()).mean() * self._weights.max()
+        return self.sorted.weighted_thresholds(target, np.arange(self.cells.count), mean)
+
+    def _is_short(self, thresholds: Array, alpha: float) -> Array:
+        return np.isinf(thresholds)
+
+
+class _WithRecentRows(Quantiles):
+    """Many rows that are sorted already, and a few that have come since. `data` is the many."""
+
+    def __init__(
+        self, task: Task[Any], guarantee: Guarantee, settled: Quantiles, recent: CalibrationData
+    ) -> None:
+        super().__init__(task, guarantee, settled.data)
+        self.n_rows, self.cells = settled.n_rows + recent.n_rows, settled.cells
+        newer = SortedScores(*by_cell(recent, self.cells), self.cells.count)
+        self.sorted = TwoRuns(settled.sorted, newer)
+        if guarantee.fallback:
+            self.marginal = TwoRuns(settled.marginal, _by_component(recent))
+
+    def _thresholds(self, target: Target) -> Array:
+        return self.sorted.thresholds(target)
+
+
+class _ByWeight(NamedTuple):
+    scores: WeightedScores
+    cells: Array
+    target: Target
+    usual: ThresholdTable
+    effective_n: float
+
+    @property
+    def basis(self) -> Basis:
+        return self.usual.basis
+
+    def admit(self, batch: Batch) -> Batch:
+        batch = self.usual.admit(batch.on_host("predict with weights"))
+        heavy = np.zeros(batch.n_rows, bool)
+        for rows in row_blocks(batch.n_rows, 8 * self.cells[[0]].size):
+            groups, weights = self._groups_and_weights(batch.per_row.take(rows))
+            unbounded = self.scores.is_unbounded(self.target, self.cells[groups], weights)
+            heavy[rows] = (unbounded & np.isfinite(self.usual.values[groups])).any(axis=1)
+        if heavy.any():
+            warn(
+                f"The weight is so large in {describe_rows(heavy)} that the threshold is infinite: "
+                f"the calibration rows (effective size {self.effective_n:.0f}) say too "
+                "little about them. Add calibration rows from that region, or raise alpha."
+            )
+        return batch
+
+    def of(self, block: Block) -> Array:
+        groups, weights = self._groups_and_weights(block.per_row)
+        return self.scores.weighted_thresholds(self.target, self.cells[groups], weights)
+
+    def _groups_and_weights(self, per_row: Any) -> tuple[Array, Array]:
+        return [0] if per_row.groups is None else per_row.groups.codes, per_row.weights[:, None]
+
+
+def _groups_and_columns(data: CalibrationData) -> tuple[Array, Array]:
+    groups = 0 if data.per_row.groups is None else data.per_row.groups.codes[:, None]
+    n_components = as_columns(data.scores).shape[1]
+    return groups, np.arange(n_components) if data.labels is None else data.labels[:, None]
+
+
+def by_cell(data: CalibrationData, cells: Cells) -> tuple[Array, Array]:
+    """Return every score, and its cell."""
+    scores = as_columns(data.scores)
+    return scores.ravel(), np.broadcast_to(
+        cells.of(*_groups_and_columns(data)), scores.shape
+    ).ravel()
+
+
+def _by_component(data: CalibrationData) -> SortedScores:
+    n_rows, width = as_columns(data.scores).shape
+    return SortedScores(data.scores.ravel(), np.tile(np.arange(width), n_rows), width)
