@@ -24,6 +24,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/signatures.py]
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true
@@ -40,6 +41,6 @@ nav:
       - Basics: [choosing.md, inputs.md, evaluation.md, production.md]
       - Methods: [learned.md, ranges.md, distributions.md, conditional.md, features.md, forecasts.md, online.md, cross.md, risk.md, units.md, detection.md]
       - Decisions: [rejection.md, selection.md, outliers.md, probabilities.md, drift.md]
-      - With other tools: [sklearn.md, torch.md, jax.md, dask.md, migrating.md]
-      - Extending: [writing-scores.md]
+      - With other tools: [sklearn.md, torch.md, jax.md, dask.md, migrating.md, upgrading.md]
+      - Extending: [writing-scores.md, writing-calibrators.md]
   - Reference: [api.md, glossary.md, kernel.md, performance.md, format.md, architecture.md]

@@ -54,7 +54,7 @@ def soft_quantile(scores: ArrayLike, alpha: float, *, smoothness: float = 0.1) -
     values = backend.asarray(backend_of(column).gathered(column), float)
     k = target.rank(len(values))
     if k > len(values):
-        raise ValueError(target.too_few(f"the batch has {len(values)}"))
+        raise ValueError(target.too_few(f"the batch has {len(values)}", "Use larger batches."))
     xp, fixed = backend.xp, backend.without_gradient(values)
 
     def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import user_calibrators  # noqa: F401
 import user_scores  # noqa: F401  (registers scores, so that every suite covers a user's too)
+from conformal.calibrators import _registry as calibrators
 from conformal.scores import _registry as registry
 
 EVERYTHING = bool(os.getenv("CONFORMAL_TEST_ALL"))
 # Compilers and long simulations. `make test` runs only the cases whose ids match.
 SAMPLED = {
+    "test_every_calibrator_keeps_the_contract": "^(?!also)",
     "test_the_module_compiles_exports_and_runs_in_onnxruntime": "raps|cqr|scaled_bbox",
     "test_the_real_compiler_with_groups_ids_and_a_bad_row": "$^",
     "test_a_class_axis_is_exported_with_all_its_sizes_dynamic": "True",
@@ -26,7 +29,7 @@ SAMPLED = {
     "test_coverage_holds_through_a_shift_that_breaks_split_calibration": "dtaci",
     "test_false_alarms_are_as_rare_as_stated": "groups|weights",
     "test_the_five_methods_agree_with_prosemble": "^GLVQ",
-    "test_examples_run_and_are_listed": "^(?!.*(reject|training|online))",
+    "test_examples_run_and_are_listed": "^(?!.*(reject|training|online|own_calibrator))",
 }
 
 settings.register_profile(
@@ -59,10 +62,11 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def _restore_registry():
-    before = dict(registry._users)
+    before = [(names, dict(names)) for names in (registry._users, calibrators._classes)]
     yield
-    registry._users.clear()
-    registry._users.update(before)
+    for names, contents in before:
+        names.clear()
+        names.update(contents)
 
 
 @pytest.fixture

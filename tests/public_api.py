@@ -7,7 +7,7 @@ import json
 import pydantic
 
 MODULES = [
-    *("", ".calibrators", ".calibrators.bounds", ".calibrators.snapshot", ".dask", ".lvq"),
+    *("", ".calibrators", ".calibrators.bounds", ".calibrators.snapshot", ".dask", ".kit", ".lvq"),
     *(".metrics", ".planning", ".plots", ".report", ".scores", ".sklearn", ".storage"),
     *(".torch", ".training", ".tuning"),
 ]

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import conformal
 from conformal import Calibrator, compare, get_score, tune
 from conformal.scores import Band, BandScore, ScoreTags
 from problems import draw_labels, problem, softmax
@@ -104,3 +105,16 @@ def test_compare_chooses_scores_that_fit_the_data(rng):
     assert "Skipped relative_difference" in repr(points)
     with pytest.raises(ValueError, match=r'scores=\["cqr"\]'):
         compare(*problem("cqr", rng, 100))
+
+
+def test_a_users_score_that_raises_is_skipped_unless_it_was_asked_for(rng):
+    @conformal.register_score("user_raising", task="classification", input="probabilities")
+    def raising(y_pred, y_true):
+        raise KeyError("no table")
+
+    probs, y = problem("lac", rng, 60)
+    comparison = conformal.compare(probs, y, n_splits=1)
+    assert comparison.skipped["user_raising"] == "KeyError: 'no table'"
+    assert "lac" in [row.score for row in comparison.rows]
+    with pytest.raises(KeyError):
+        conformal.compare(probs, y, ["lac", "user_raising"])

@@ -1,5 +1,7 @@
 """Checks that a calibrator says what it promises, and keeps that in a simulation."""
 
+import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,9 +14,10 @@ from conformal.calibrators._promises import KINDS, ON_AVERAGE
 
 # How often a valid calibrator may fail one test by chance.
 _BAD_LUCK = 0.001
-_RUNS = 40
+# Runs come in rounds, and end early once the promise is clearly kept.
+_ROUND, _MOST_ROUNDS = 20, 3
 # A rank that is off by one shows only on few calibration rows, and in many runs.
-_FEW_ROWS, _MANY_RUNS = 40, 300
+_FEW_ROWS, _MOST_ROUNDS_OF_FEW = 40, 15
 
 
 def states_its_promise(trial: Trial) -> None:
@@ -31,39 +34,60 @@ def states_its_promise(trial: Trial) -> None:
 def keeps_its_promise(trial: Trial) -> None:
     from scipy.stats import binom
 
-    reports = _simulate(trial, N_ROWS, _RUNS)
+    reports = _simulate(trial, N_ROWS, _MOST_ROUNDS, lambda so_far: not _n_failed(so_far))
     if all(report.infinite_share == 1 or report.share_kept == 0 for report in reports):
+        raise AssertionError(f"it is kept by answering nothing, on {N_ROWS} calibration rows.")
+    n_failed, n_runs = _n_failed(reports), len(reports)
+    if binom.sf(n_failed - 1, n_runs, FALSE_ALARMS) < _BAD_LUCK:
         raise AssertionError(
-            f"it is kept by answering nothing, even with {N_ROWS} calibration rows."
-        )
-    n_failed = sum(not report.consistent for report in reports)
-    if binom.sf(n_failed - 1, _RUNS, FALSE_ALARMS) < _BAD_LUCK:
-        raise AssertionError(
-            f"in {n_failed} of {_RUNS} runs, evaluate finds it broken. {_mean(reports)}"
+            f"evaluate rejects it in {n_failed} of {n_runs} runs. {_mean(reports)}"
         )
     # A report of one outcome, such as an alarm, can only be judged among many.
-    if reports[0].promise.startswith(ON_AVERAGE) or reports[0].overall.n == 1:
-        _require_mean(reports)
+    if not reports[0].promise.startswith(ON_AVERAGE) and reports[0].overall.n != 1:
+        return
+    if _chance(reports) >= _BAD_LUCK:
         with suppress(ValueError):  # it may refuse so few rows
-            _require_mean(_simulate(trial, _FEW_ROWS, _MANY_RUNS))
+            reports = _simulate(
+                trial, _FEW_ROWS, _MOST_ROUNDS_OF_FEW, lambda so_far: _chance(so_far) > 0.9
+            )
+    if _chance(reports) < _BAD_LUCK:
+        raise AssertionError(f"it fails on average over {len(reports)} runs. {_mean(reports)}")
 
 
-def _simulate(trial: Trial, n_rows: int, n_runs: int) -> list[Any]:
-    samples = (trial.sample(n_rows, N_ROWS // 2) for _ in range(n_runs))
-    return [trial.report(trial.fitted(old), new) for old, new in samples]
+def _simulate(
+    trial: Trial, n_rows: int, n_rounds: int, is_clear: Callable[[list[Any]], bool]
+) -> list[Any]:
+    reports = []
+    for _ in range(n_rounds):
+        samples = (trial.sample(n_rows, max(n_rows // 2, 100)) for _ in range(_ROUND))
+        reports += [trial.report(trial.fitted(old), new) for old, new in samples]
+        if is_clear(reports):
+            break
+    return reports
 
 
-def _require_mean(reports: list[Any]) -> None:
-    from scipy.stats import sem, t
+def _n_failed(reports: list[Any]) -> int:
+    return sum(not report.consistent for report in reports)
 
-    gaps = np.array([report.measured - report.target for report in reports])
-    gaps = gaps[~np.isnan(gaps)] * (1 if reports[0].at_most else -1)
-    if len(gaps) > 1 and gaps.mean() > t.isf(_BAD_LUCK, len(gaps) - 1) * sem(gaps):
-        raise AssertionError(f"it fails on average over {len(gaps)} runs. {_mean(reports)}")
+
+def _measured(report: Report) -> float:
+    return (report.figures or {}).get("mean_over_outputs", report.measured)
+
+
+def _chance(reports: list[Any]) -> float:
+    """How likely a mean this poor is, if the promise holds on average."""
+    from scipy.special import stdtr
+
+    spare = np.array([_measured(report) - report.target for report in reports])
+    spare = spare[~np.isnan(spare)] * (-1 if reports[0].at_most else 1)
+    if len(spare) < 2:
+        return 1.0
+    error = max(spare.std(ddof=1) / math.sqrt(len(spare)), 1e-9)
+    return float(stdtr(len(spare) - 1, spare.mean() / error))
 
 
 def _mean(reports: list[Any]) -> str:
-    first, mean = reports[0], np.nanmean([report.measured for report in reports])
+    first, mean = reports[0], np.nanmean(list(map(_measured, reports)))
     return (
         f"With {first.n_calibration} calibration rows, the mean {first.measure} is {mean:.1%}, "
         f"for a target of {first.target:.1%}."

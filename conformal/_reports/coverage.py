@@ -132,6 +132,7 @@ def judge(
         side=figures.get("side"),
         worst_slab=slab,
         per_unit=tallies.per_unit,
+        figures={"mean_over_outputs": tallies.mean_rate} if tallies.covered.shape[1] > 1 else None,
     )
 
 

@@ -57,15 +57,21 @@ class Tallies:
             self._levels = np.take(self.class_levels, classes.codes)
             alpha = float(np.average(self._levels, weights=self._weights))
         self.alpha = rows.measures.level(alpha)
-        (self.overall,) = self.count(
-            Coded(Labels.of([None]), np.zeros(len(self.covered), int))
-        ).values()
+        self._all = Coded(Labels.of([None]), np.zeros(len(self.covered), int))
+        self.overall = self.count(self._all)[None]
 
     @property
     def counted(self) -> str:
         if self.terms.n_windows is not None:
             return "windows"
         return "units" if self.per_unit else "rows" if self._weights is None else "effective rows"
+
+    @property
+    def mean_rate(self) -> float:
+        """The mean over the outputs, which unlike their worst is not low by chance."""
+        return float(
+            np.mean([table[None].rate for table in self._by_output(self._all, self._units)])
+        )
 
     def count(self, labels: Coded | None) -> dict[Any, Coverage]:
         worst = self._count(labels, self._units)
@@ -105,11 +111,13 @@ class Tallies:
         return min(found, key=lambda each: each[0])
 
     def _count(self, labels: Coded | None, units: Array | None) -> dict[Any, Coverage]:
-        if labels is not None and self._weights is not None:
-            tables = [_weighted(column, labels, self._weights) for column in self.covered.T]
-        else:
-            tables = [tabulate(c[:, None], labels, units, self.per_unit) for c in self.covered.T]
+        tables = self._by_output(labels, units)
         return {key: min((t[key] for t in tables), key=lambda p: p.rate) for key in tables[0]}
+
+    def _by_output(self, labels: Coded | None, units: Array | None) -> list[dict[Any, Coverage]]:
+        if labels is not None and self._weights is not None:
+            return [_weighted(column, labels, self._weights) for column in self.covered.T]
+        return [tabulate(c[:, None], labels, units, self.per_unit) for c in self.covered.T]
 
 
 def _pieces(units: Array, cells: Array) -> Array | None:

@@ -95,9 +95,9 @@ def tune(
         )
     choosing, calibrating = data.split(share, np.random.default_rng(seed))
     n = len(choosing.y_pred.values)
-    target = Target(start.alpha, shares=data.shares, counted="tuning rows")
+    target = Target(start.alpha, shares=data.shares, counted="rows")
     if n < target.rows_needed:
-        raise ValueError(target.too_few(f"share={share:g} gives {n}"))
+        raise ValueError(target.too_few(f"share={share:g} gives {n}", "Nothing can be chosen."))
     # The final threshold will be off by chance, and sizes can leap just beyond the one seen here.
     chance = 1.5 * np.sqrt(start.alpha * (1 - start.alpha) / n)
     nearby_levels = [

@@ -146,3 +146,12 @@ def test_a_perfect_detector_keeps_its_objects_and_its_image_size(box_format, rng
         assert (side * ends[0] >= side * ends[1]).all()
     (result,) = calibrator.predict([images[0] | {"scores": [0.9, 0.1]}])
     assert (result["labels"], result["size"]) == ([1], (4, 6))
+
+
+def test_an_overlap_of_exactly_iou_is_a_match():
+    truths = [{"boxes": [[0, 0, 4, 4]], "labels": [0]}] * 19
+    found = [{"boxes": [[0, 0, 4, 2]], "labels": [0], "scores": [0.7]}] * 19
+    calibrator = DetectionCalibrator(iou=0.5).fit(found, truths)
+    assert (calibrator.confidence_threshold_, calibrator.threshold_) == (0.7, 1)
+    with pytest.raises(ValueError, match=r"misses 100\.0%"):
+        DetectionCalibrator(iou=0.501).fit(found, truths)

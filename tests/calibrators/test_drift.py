@@ -99,3 +99,14 @@ def test_errors_leave_it_as_it_was():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
     assert (len(monitor.log_evidence_), monitor.score, monitor.classes_) == (1, None, None)
+
+
+def test_components_share_the_level(rng):
+    old, new = rng.normal(size=(20_000, 3)), rng.normal([0, 0.5, 0], size=(60, 3))
+    monitor = DriftMonitor("absolute_difference").fit(0 * old, old).update(0 * new, new)
+    alone = [
+        DriftMonitor().fit(abs(a)).update(abs(b)).log_evidence_
+        for a, b in zip(old.T, new.T, strict=True)
+    ]
+    # Noise moves a rank by less than one in 20,000, and the correction is log 3 = 1.1.
+    np.testing.assert_allclose(monitor.log_evidence_, np.max(alone, axis=0) - np.log(3), atol=0.1)

@@ -1,6 +1,7 @@
 """A user's program, for mypy. Each `type: ignore` marks a mistake that it must catch."""
 
-from typing import Any, assert_type
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, assert_type
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from conformal import (
     Rejector,
     RiskCalibrator,
     get_score,
+    kit,
     metrics,
 )
 from conformal.scores import RankedScore, Standing, check_score, raps_score
@@ -56,6 +58,28 @@ class Aps(RankedScore):
 check_score(Aps)
 assert_type(Calibrator(Aps()).predict(p), PredictionSets)
 
+
+class Fitted(NamedTuple):
+    margin: float
+
+
+class Mine(conformal.BaseCalibrator[Fitted]):
+    alpha: kit.Level = 0.1
+    _: KW_ONLY
+    cap: float
+
+    @property
+    def promise(self) -> str:
+        return "None: it is an example."
+
+
+assert_type(Mine(0.2, cap=1).state_.margin, float)
+assert_type(conformal.load("file", expect=Mine).cap, float)
+assert_type(Rejector("lac", threshold=0.5).score.randomized, bool)
+assert_type(conformal.Selector(recall=0.9).evaluate(p, y).measured, float)
+
+Mine(0.2)  # type: ignore[call-arg]
+conformal.Selector(recal=0.9)  # type: ignore[call-arg]
 print(sets.lower)  # type: ignore[attr-defined]
 Calibrator("lac", alhpa=0.1)  # type: ignore[call-overload]
 Calibrator("difference", side="top")  # type: ignore[call-overload]

@@ -118,3 +118,12 @@ def test_too_few_errors_get_a_warning_and_finite_bounds():
     bands = calibrator.predict(frame.assign(ds=[4, 5, 6]))
     assert np.isfinite(ends(bands, 95)).all()
     assert covered(bands, 95).all()
+
+
+@pytest.mark.parametrize("tail", [0.0497, 0.055, 0.1287])
+def test_each_tail_takes_the_conformal_rank(tail):
+    sizes = 0.1 * 1.2 ** np.arange(50)  # so far apart that each has a bin to itself
+    errors, ones = np.r_[-sizes, sizes], np.ones(100)
+    pool = pools.by_both_scales(errors, ones, ones, np.zeros(100, int), ones, 1)[0]
+    expected = np.sort(errors)[int(np.ceil(101 * (1 - tail))) - 1]
+    np.testing.assert_allclose(pools.reaches(pool, 2 * tail, tail), [[expected]] * 2, rtol=0.04)

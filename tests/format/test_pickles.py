@@ -1,10 +1,13 @@
 """A pickle holds public classes and a versioned state."""
 
+import inspect
 import io
 import pickle
+import re
 import subprocess
 import sys
 
+import cloudpickle
 import pytest
 
 import user_scores
@@ -54,3 +57,15 @@ def test_a_newer_pickle_asks_for_an_upgrade(rng):
 def test_only_the_old_paths_are_answered_for():
     code = "import conformal\ntry: import conformal.core.other\nexcept ImportError: print('absent')"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"absent"
+
+
+CLASSES = {path: value for path, value in PUBLIC.items() if inspect.isclass(value)}
+
+
+@pytest.mark.parametrize("path", [path for path in CLASSES if "." not in path.split(":")[1]])
+def test_a_class_shows_its_source_and_pickles_by_a_public_path(path):
+    cls = CLASSES[path]
+    assert re.search(rf"^class {cls.__name__}\b", inspect.getsource(cls), re.MULTILINE)
+    for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+        assert Watchful(io.BytesIO(pickle.dumps(cls, protocol))).load() is cls
+    assert Watchful(io.BytesIO(cloudpickle.dumps(cls))).load() is cls

@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import joblib
+import numpy as np
 import pytest
 
 import conformal
@@ -35,3 +36,16 @@ def test_the_answers_stand_also_after_another_trip(path):
     stored = READERS[path.suffix](path)
     for copy in pickle.loads(pickle.dumps(stored)), stored:
         assert flat(plain(CASES[path.stem][1](copy))) == expected
+
+
+@pytest.mark.parametrize("path", sorted(FOLDERS[1].glob("*.npz")), ids=lambda path: path.stem)
+def test_a_file_of_format_2_is_written_again_as_it_was(path, tmp_path):
+    conformal.load(path).save(tmp_path / "again.npz")
+    with np.load(path) as old, np.load(tmp_path / "again.npz") as new:
+        then, now = (json.loads(file["header"].tobytes()) for file in (old, new))
+        assert sorted(old) == sorted(new)
+        for name in then["arrays"]:
+            np.testing.assert_array_equal(old[name], new[name], strict=True)
+    assert now["scoring"] == then["scoring"]
+    for part in "options", "state":
+        assert {name: now[part][name] for name in then[part]} == then[part]
