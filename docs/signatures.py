@@ -1,4 +1,4 @@
-"""Shows the constructors that calibrators get from their fields, which reading the source misses."""
+"""Shows the constructors that calibrators get from their fields, which the source does not."""
 
 import inspect
 

@@ -1,6 +1,7 @@
 """What every calibrator must do with its rows and its state, as a check that anyone can run."""
 
 import copy
+import inspect
 import io
 import pickle
 import warnings
@@ -82,7 +83,8 @@ def _can_be_stored(trial: Trial) -> None:
     with warnings.catch_warnings(action="error", category=ConformalWarning):
         calibrator.save(file)
     twins = {"loading": load(io.BytesIO(file.getvalue())), "deepcopy": copy.deepcopy(calibrator)}
-    if "<locals>" not in type(calibrator).__qualname__:
+    cls = type(calibrator)
+    if getattr(inspect.getmodule(cls), cls.__qualname__, None) is cls:  # or pickle can't find it
         twins["pickling"] = pickle.loads(pickle.dumps(calibrator))
     twins["copy"], expected = copy.copy(calibrator), trial.answer(calibrator, trial.new)
     for way, twin in twins.items():
