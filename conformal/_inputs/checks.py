@@ -12,6 +12,9 @@ from conformal._errors import describe_rows
 from conformal._kernels.rounding import computable
 from conformal._typing import Array
 
+# So few values are checked at once, which is quicker than going through them in blocks.
+_FEW_VALUES = 4096
+
 
 class InputRule(NamedTuple):
     """A fault that a row can have.
@@ -50,11 +53,19 @@ def enforce(rules: Iterable[InputRule], values: Array, name: str) -> None:
     """Raise for the first rule that any row breaks. Traced rows cannot be judged."""
     if is_traced(values):
         return
+    is_small = type(values) is np.ndarray and values.size < _FEW_VALUES
     for rule in rules:
+        if is_small and not _has_fault(rule, values):
+            continue
         flags = flag_rows(rule, values)
         if flags.any():
             row = to_numpy(values[int(flags.argmax())]).astype(float)
             raise ValueError(describe_fault(rule, name, flags, row))
+
+
+def _has_fault(rule: InputRule, values: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(len(values) and rule.flags(computable(values)).any())
 
 
 def flag_rows(rule: InputRule, values: Array) -> Array:

@@ -19,7 +19,7 @@ from conformal._typing import Array, ArrayLike
 _PLAIN_NUMBERS = {bool, int, float}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Numbers:
     """A numeric argument, with what its container said about it.
 

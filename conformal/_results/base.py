@@ -161,7 +161,10 @@ def assemble(kind: type[R], basis: Basis, **arrays: Array) -> R:
 
 
 def fill(blank: R, basis: Basis, **arrays: Array) -> R:
-    vars(blank).update({name: read_only(array) for name, array in arrays.items()}, _basis=basis)
+    fields = vars(blank)
+    for name, array in arrays.items():
+        fields[name] = read_only(array)
+    fields["_basis"] = basis
     register_pytree(type(blank))
     return blank
 

@@ -81,7 +81,8 @@ class Reader(ABC, Generic[S]):
     ) -> Batch:
         schema, layout = self.schema, self.layout
         per_row = {name: value for name, value in per_row.items() if value is not None}
-        require_as_at_fit(per_row.keys(), expected)
+        if per_row or expected:
+            require_as_at_fit(per_row.keys(), expected)
         numbers = as_numbers(y_pred, "y_pred", pair=self.score.input == "pair", at_fit=schema.names)
         values, backend = numbers.values, backend_of(numbers.values)
         if backend is NUMPY and (per_row or y_true is not None or beside is not None):
