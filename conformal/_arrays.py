@@ -72,7 +72,7 @@ def read_only(values: Array) -> Array:
     """Return a view that cannot be written through. JAX arrays are immutable already."""
     if isinstance(values, np.ndarray):
         values = values.view()
-        values.setflags(False)  # write; by keyword it takes twice as long
+        values.flags.writeable = False
     return values
 
 

@@ -82,19 +82,23 @@ def value_score(name, pred, y):
 def clusters(scores, labels, n_classes, alpha):
     """Ding et al. (2023), with scikit-learn's k-means. Return the clusters and the unspent rows."""
     counts = np.bincount(labels, minlength=n_classes)
-    typical = max(counts.min(), 9)
-    share = (counts >= typical).sum() / (75 + (counts >= typical).sum())
+    share = (counts >= 9).sum() / (75 + (counts >= 9).sum())
+    alone = counts * (1 - share) >= 150
     spent = np.array([noise_of_hash(row) < share for row in range(len(scores))])
     own = [scores[spent & (labels == label)] for label in range(n_classes)]
     levels = {0.5, 0.4, 0.3, 0.2, 0.1, alpha}
     profiles = np.array([[quantile(values, level) for level in levels] for values in own])
-    described = np.isfinite(profiles).all(axis=1)
+    described = np.isfinite(profiles).all(axis=1) & ~alone
+    found = np.where(alone, -2 - np.arange(n_classes), -1)
+    if not described.any():
+        return found, ~spent
+    others = counts[(counts >= 9) & ~alone]
+    usual = [count for count in others if 3 * count >= np.median(np.repeat(others, others))]
     points, weights = profiles[described], np.sqrt([len(values) for values in own])[described]
-    k = min(max(1, int(share * typical / 2)), len(points))
+    k = min(max(1, int(share * min(usual) / 2 * len(usual) / (counts >= 9).sum())), len(points))
     start = stats.rankdata(points.mean(axis=1), "ordinal").astype(int) - 1
     start = start * k // len(points)
     centres = [np.average(points[start == c], 0, weights[start == c]) for c in range(k)]
-    found = np.full(n_classes, k)
     found[described] = KMeans(k, init=np.array(centres), tol=0).fit(points, None, weights).labels_
     return found, ~spent
 
@@ -107,12 +111,21 @@ def risk_p_value(losses, alpha):
 
 
 def certified_bound(confidence, wrong, max_error, delta):
-    """Walk each chain of binomial tests down the ranks, for confidences without ties."""
-    order, n, most = np.argsort(-confidence), len(confidence), 0
-    late = [(place, 0.01) for place in (0.7, 0.8, 0.9, 0.97, 1)]
-    for place, share in (0, 0.25), (0.2, 0.4), (0.55, 0.3), *late:
-        fewest = math.ceil(math.log(delta * share, 1 - max_error))
-        k = int(fewest + place * (n - fewest))
-        while k <= n and stats.binom.cdf(wrong[order[:k]].sum(), k, max_error) <= delta * share:
-            most, k = max(most, k), k + 1
+    """Walk down the ranks one at a time, for enough confidences without ties."""
+    order, n, whole = np.argsort(-confidence), len(confidence), delta / (1 + delta)
+    first = math.ceil(math.log(0.3 * whole, 1 - max_error))
+    doubled = [first * 2**k for k in range(1, 30) if first * 2**k <= n]
+    shares = np.zeros(n + 1)
+    shares[first] = 0.3
+    for rank in doubled:
+        shares[rank] += 0.65 / rank / sum(1 / each for each in doubled)
+    for k in range(25):
+        shares[round(first * (n / first) ** (k / 24))] += 0.001
+        shares[round(n * (k + 0.5) / 25)] += 0.001
+    most = level = 0
+    for k in range(1, n + 1):
+        if stats.binom.cdf(wrong[order[:k]].sum(), k, max_error) <= whole * max(level, shares[k]):
+            most, level = k, level + shares[k]
+        else:
+            level = 0
     return [math.inf, *confidence[order][1:], -math.inf][most]

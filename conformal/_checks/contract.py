@@ -1,11 +1,12 @@
 """What every calibrator must do with its rows and its state, as a check that anyone can run."""
 
 import copy
+import dataclasses
 import inspect
 import io
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -135,7 +136,7 @@ def _answers_rows_alone(trial: Trial) -> None:
     whole = trial.answer(calibrator, trial.new)
     for rows in np.arange(N_ROWS)[::-3], *np.arange(_ROWS_ALONE)[:, None]:
         some = {name: take_rows(value, rows) for name, value in trial.new.items()}
-        is_same = _same(trial.answer(calibrator, some), take_rows(whole, rows))
+        is_same = _same(trial.answer(calibrator, some), _some(whole, rows))
         _require(
             is_same, "a row's answer depends on its batch. If it must, set answers_rows_alone."
         )
@@ -166,6 +167,21 @@ def _reads_any_container(trial: Trial) -> None:
         )
 
 
+def _some(answer: Any, rows: Array) -> Any:
+    """Return an answer's part for some rows. What has no rows, such as one radius, is for all."""
+    answer = _as_dict(answer)
+    if isinstance(answer, dict):
+        return {name: _some(part, rows) for name, part in answer.items()}
+    if isinstance(answer, tuple):
+        return tuple(_some(part, rows) for part in answer)
+    has_rows = isinstance(answer, Sized) and getattr(answer, "ndim", 1) > 0
+    return take_rows(answer, rows) if has_rows and len(answer) == N_ROWS else answer
+
+
+def _as_dict(answer: Any) -> Any:
+    return vars(answer) if dataclasses.is_dataclass(answer) else answer
+
+
 def _is_wide(value: Any) -> bool:
     """Whether it is an array that a list holds as well, which a float32 one is not."""
     return isinstance(value, np.ndarray) and (value.dtype.kind != "f" or value.itemsize == 8)
@@ -181,6 +197,7 @@ def _is_refused(call: Callable[[], Any]) -> bool:
 
 def _same(first: Any, second: Any) -> bool:
     """Compare answers of any form, up to the rounding of a matrix product."""
+    first, second = _as_dict(first), _as_dict(second)
     if isinstance(first, Result):
         return all(_same(getattr(first, n), getattr(second, n)) for n in first.__match_args__)
     if isinstance(first, dict):

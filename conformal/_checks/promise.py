@@ -18,6 +18,8 @@ _BAD_LUCK = 0.001
 _ROUND, _MOST_ROUNDS = 20, 3
 # A rank that is off by one shows only on few calibration rows, and in many runs.
 _FEW_ROWS, _MOST_ROUNDS_OF_FEW = 40, 15
+# For a promise so strict that it needs more rows to answer at all.
+_MANY_ROWS = 10_000
 
 
 def states_its_promise(trial: Trial) -> None:
@@ -34,9 +36,12 @@ def states_its_promise(trial: Trial) -> None:
 def keeps_its_promise(trial: Trial) -> None:
     from scipy.stats import binom
 
-    reports = _simulate(trial, N_ROWS, _MOST_ROUNDS, lambda so_far: not _n_failed(so_far))
-    if all(report.infinite_share == 1 or report.share_kept == 0 for report in reports):
-        raise AssertionError(f"it is kept by answering nothing, on {N_ROWS} calibration rows.")
+    for n_rows in N_ROWS, _MANY_ROWS:
+        reports = _simulate(trial, n_rows, _MOST_ROUNDS, lambda so_far: not _n_failed(so_far))
+        if not all(report.infinite_share == 1 or report.share_kept == 0 for report in reports):
+            break
+    else:
+        raise AssertionError(f"it is kept by answering nothing, even on {_MANY_ROWS:,} rows.")
     n_failed, n_runs = _n_failed(reports), len(reports)
     if binom.sf(n_failed - 1, n_runs, FALSE_ALARMS) < _BAD_LUCK:
         raise AssertionError(

@@ -106,4 +106,8 @@ def trial_of(calibrator: Any, draw: Draw, seed: int) -> Trial:
 
 
 def _taken_by(method: Callable[..., Any], rows: Rows) -> Rows:
-    return {name: rows[name] for name in inspect.signature(method).parameters if name in rows}
+    parameters = inspect.signature(method).parameters
+    names = set(parameters)
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        names |= {"groups", "weights", "ids", "features"}
+    return {name: value for name, value in rows.items() if name in names}

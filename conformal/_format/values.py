@@ -59,8 +59,8 @@ def encode(value: Any) -> Any:
     if tagged is None or not _reads_back(tagged, value):
         raise TypeError(
             f"Cannot save {value!r}, of type {type(value).__name__}. Labels, options and state "
-            "must be numbers, strings, bytes, times, pandas bins, NumPy arrays or calibrators, or "
-            "lists, tuples or dicts of those. Convert it, or use pickle."
+            "must be numbers, strings, bytes, times, pandas bins or calibrators; lists, tuples or "
+            "dicts of those; or arrays of real numbers or of labels. Convert it, or use pickle."
         )
     return tagged
 

@@ -45,6 +45,16 @@ def hash_ids(ids: Array) -> Array:
     return backend.words(ids) ^ _avalanche(backend.words(high), backend.words)
 
 
+def running_hashes(values: Array, first_position: int, before: int) -> Array:
+    """Return a word for each value of a stream, from it and all before it, in their order.
+
+    `before` is the last word of the earlier values, so that batches of any size give the same.
+    """
+    positions = hash_ids(first_position + np.arange(len(values)))
+    words = _avalanche(_avalanche(hash_rows(values), np.uint32) + positions, np.uint32)
+    return np.cumsum(words, dtype=np.uint32) + np.uint32(before)
+
+
 def uniform(hashes: Array, seed: int, backend: Backend | None = None) -> Array:
     """Turn hashes into noise in [0, 1), on a grid that float32 holds exactly.
 

@@ -9,7 +9,7 @@ from conformal._inputs.labels import Coded
 from conformal._inputs.per_row import read_groups
 from conformal._options import read_level, warn_if_confidence_level
 from conformal._reports.chance import verdict_on, whole_hits
-from conformal._reports.report import FALSE_ALARMS, Report, about
+from conformal._reports.report import FALSE_ALARMS, Report, about, with_floor
 from conformal._reports.tallies import Tallies, Terms
 from conformal._results.base import Result, measure
 from conformal._results.coverage import Coverage, tabulate, worst_first
@@ -115,7 +115,7 @@ def judge(
         warnings.append("Each class or group within a unit is judged by itself. ")
     figures = measures.own_figures(y_true, tallies.alpha)
     worst_output = tallies.covered[:, [tallies.covered.sum(axis=0).argmin()]]
-    return Report(
+    report = Report(
         alpha=tallies.alpha,
         overall=tallies.overall,
         counted=tallies.counted,
@@ -133,6 +133,9 @@ def judge(
         worst_slab=slab,
         per_unit=tallies.per_unit,
         figures={"mean_over_outputs": tallies.mean_rate} if tallies.covered.shape[1] > 1 else None,
+    )
+    return with_floor(
+        report, tallies.absent_share, "The truth is absent from the candidates in", "rows"
     )
 
 
@@ -152,7 +155,7 @@ def _test(tallies: Tallies, labels: dict[str, Coded | None]) -> tuple[float, str
     if p_value > FALSE_ALARMS:
         verdict += _explanation(law, overall, n_tests)
     for kind, each in promised.items():
-        chance, key, part, level = tallies.least_likely(each)
+        chance, key, part, level = tallies.least_likely(each, kind)
         if (chance := chance * n_tests * len(promised)) < p_value:
             p_value = chance
             where = f"{found}, and {part.rate:.1%} in the {kind} {shorten(repr(key), 60)}"

@@ -205,6 +205,18 @@ def about(calibrator: Any, report: Report, n_calibration: int | None) -> Report:
     return replace(report, promise=calibrator.promise, options=options, n_calibration=n_calibration)
 
 
+def with_floor(report: Report, floor: float, cause: str, counted: str) -> Report:
+    """Say how many of the misses no threshold could have prevented."""
+    if not floor:
+        return report
+    said = (
+        f"{cause} {floor:.1%} of the {counted}. No threshold covers those, and they are "
+        f"{min(floor / (1 - report.measured), 1):.0%} of the misses."
+    )
+    figures = (report.figures or {}) | {"floor_of_misses": floor}
+    return replace(report, verdict=f"{said} {report.verdict}", figures=figures)
+
+
 def as_json(value: Any) -> Any:
     """Return strict JSON data. What has no such form becomes text."""
     if isinstance(value, np.ndarray | np.generic):

@@ -1,11 +1,12 @@
 """Counts what was covered in the way that a promise counts it: by rows, units or weight."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from conformal._errors import warn
-from conformal._inputs.labels import Coded, Labels, factorize
+from conformal._inputs.labels import ABSENT, Coded, Labels, factorize
 from conformal._inputs.per_row import read_weights
 from conformal._reports.chance import count_distribution, whole_hits
 from conformal._results.coverage import Coverage, tabulate
@@ -19,6 +20,7 @@ class Terms(NamedTuple):
     Attributes:
         delta: The chance, over the calibration rows, of falling short.
         in_each: "class" and "group", if each of them has a promise of its own.
+        only: For each of those, the labels that have one, if some may have none.
         more_groups: Other ways to divide the rows, by name, in which each part has one too.
         weights: What each row counts for in the population that the promise is about.
         spare_misses: How many misses beyond alpha a long-run promise allows.
@@ -27,6 +29,7 @@ class Terms(NamedTuple):
 
     delta: float | None = None
     in_each: tuple[str, ...] = ()
+    only: dict[str, set[Any]] = {}  # noqa: RUF012
     more_groups: dict[str, Coded | None] = {}  # noqa: RUF012
     weights: Array | None = None
     spare_misses: int = 0
@@ -70,8 +73,22 @@ class Tallies:
     def mean_rate(self) -> float:
         """The mean over the outputs, which unlike their worst is not low by chance."""
         return float(
-            np.mean([table[None].rate for table in self._by_output(self._all, self._units)])
+            np.mean(
+                [
+                    table[None].rate
+                    for table in self._by_output(self._all, self._units, self.covered)
+                ]
+            )
         )
+
+    @property
+    def absent_share(self) -> float:
+        """The share of misses, as they are counted, if only absent truths were missed."""
+        classes = self._rows.classes()
+        if classes is None or not (classes.codes == ABSENT).any():
+            return 0.0
+        (table,) = self._by_output(self._all, self._units, (classes.codes != ABSENT)[:, None])
+        return 1 - table[None].rate
 
     def count(self, labels: Coded | None) -> dict[Any, Coverage]:
         worst = self._count(labels, self._units)
@@ -93,11 +110,12 @@ class Tallies:
             behind *= min(1, (part.n + 1) * (weights**2).sum() / weights.sum() ** 2)
         return count_distribution(part.n, alpha, behind, self.terms.delta)
 
-    def least_likely(self, labels: Coded) -> tuple[float, Any, Coverage, float]:
+    def least_likely(self, labels: Coded, kind: str) -> tuple[float, Any, Coverage, float]:
         """Return the least p-value times the number of parts; and that part's key, count, alpha."""
         from scipy.special import bdtr
 
-        parts, found = self.count(labels), []
+        parts, found = self.count(labels), [(math.inf, None, self.overall, self.alpha)]
+        parts = {key: parts[key] for key in parts if key in self.terms.only.get(kind, parts)}
         for key, part in parts.items():
             rows, alpha = labels.codes == labels.distinct.positions[key], self.alpha
             if self._levels is not None:
@@ -111,13 +129,15 @@ class Tallies:
         return min(found, key=lambda each: each[0])
 
     def _count(self, labels: Coded | None, units: Array | None) -> dict[Any, Coverage]:
-        tables = self._by_output(labels, units)
+        tables = self._by_output(labels, units, self.covered)
         return {key: min((t[key] for t in tables), key=lambda p: p.rate) for key in tables[0]}
 
-    def _by_output(self, labels: Coded | None, units: Array | None) -> list[dict[Any, Coverage]]:
+    def _by_output(
+        self, labels: Coded | None, units: Array | None, covered: Array
+    ) -> list[dict[Any, Coverage]]:
         if labels is not None and self._weights is not None:
-            return [_weighted(column, labels, self._weights) for column in self.covered.T]
-        return [tabulate(c[:, None], labels, units, self.per_unit) for c in self.covered.T]
+            return [_weighted(column, labels, self._weights) for column in covered.T]
+        return [tabulate(c[:, None], labels, units, self.per_unit) for c in covered.T]
 
 
 def _pieces(units: Array, cells: Array) -> Array | None:

@@ -17,6 +17,7 @@ from conformal._inputs.containers import as_array, as_column, as_numbers
 from conformal._options import as_fraction, read_level, warn_if_confidence_level
 from conformal._results.intervals import Intervals
 from conformal._stats import crps
+from conformal._stats.ranks import Target
 from conformal._typing import Array, ArrayLike, FloatArray
 
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ class Distributions:
         Args:
             y: A value for each row, or one for all.
             tau: The share of the ties that counts as below, likewise. With a uniform random one
-                for each row, the true values' results are exactly uniform.
+                for each row, the true values' results are exactly uniform. With 1, this is the
+                chance of y or less.
 
         Returns:
             A number between 0 and 1 for each row.
@@ -65,16 +67,16 @@ class Distributions:
         found = np.empty(len(self))
         for rows, scores in self._by_group():
             below, up_to = (np.searchsorted(scores, own[rows], side) for side in ("left", "right"))
-            # On a bound the scores still decide, or the results would not be uniform.
-            below, up_to = (
-                np.select([y[rows] < low, y[rows] > high], [0, len(scores)], count)
-                for count in (below, up_to)
-            )
             found[rows] = (below + tau[rows] * (up_to - below + 1)) / (len(scores) + 1)
+        # Nothing lies beyond a bound. On one, any other tau goes by rank, to keep values uniform.
+        found[(y < low) | ((y == low) & (tau == 0))] = 0
+        found[(y > high) | ((y == high) & (tau == 1))] = 1
         return found
 
     def quantile(self, q: ArrayLike) -> FloatArray:
         """Give C_k, with k = floor(q (n + 1)) below one half, and ceil(q (n + 1)) from there on.
+
+        With `delta`, k moves outward as it does for the ends of `interval`, except at one half.
 
         Args:
             q: A share between 0 and 1, or a list of some.
@@ -205,11 +207,18 @@ class Distributions:
     def _quantile(self, share: Fraction) -> Array:
         scores = np.empty(len(self))
         for rows, own in self._by_group():
-            rank = (math.floor if share < 0.5 else math.ceil)(share * (len(own) + 1))
+            rank = self._rank(share, len(own))
             scores[rows] = -np.inf if rank < 1 else np.inf if rank > len(own) else own[rank - 1]
         value, side = self._signed.outer_value, -1 if share < 0.5 else +1
         (values,) = self._batch.collect(lambda b: [value(b, scores[b.rows], side)], Output())
         return self._clipped(np.where(np.isinf(scores), scores, values))
+
+    def _rank(self, share: Fraction, n: int) -> int:
+        delta, tail = self._state.guarantee.delta, min(share, 1 - share)
+        if delta is None or not 0 < tail < 0.5:
+            return (math.floor if share < 0.5 else math.ceil)(share * (n + 1))
+        outward = int(Target(float(tail), delta / self._state.task.shares).rank(n))
+        return n + 1 - outward if share < 0.5 else outward
 
     def _values(self, rows: Array, scores: Array) -> Array:
         """Return the values at which some rows have their (rows, any number of) scores."""

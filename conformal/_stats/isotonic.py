@@ -18,6 +18,27 @@ class Steps(NamedTuple):
         return self.heights[np.searchsorted(self.knots, values)]
 
 
+class TwoFits(NamedTuple):
+    """The isotonic fits with a new negative, seen in a mirror, and with a new positive."""
+
+    mirrored: Steps
+    upper: Steps
+
+    @classmethod
+    def of(cls, values: Array, is_positive: Array) -> "TwoFits":
+        return cls(
+            fit_with_a_positive(-values, ~is_positive), fit_with_a_positive(values, is_positive)
+        )
+
+    def at(self, values: Array) -> tuple[Array, Array]:
+        return 1 - self.mirrored.at(-values), self.upper.at(values)
+
+
+def merged(lower: Array, upper: Array) -> Array:
+    """Return the one probability whose log loss has the least regret against both."""
+    return upper / (1 - lower + upper)
+
+
 def fit_with_a_positive(values: Array, is_positive: Array) -> Steps:
     """Return the isotonic fit at a new value, as if that were added with the label 1.
 

@@ -45,7 +45,10 @@ class Martingale(NamedTuple):
                 p_values(state.runs, values[rows], noise[rows])
             )
             state = state._replace(runs=stacked(state.runs, np.sort(values[rows]), _merged))
-        return state, evidence
+        # While all values are equal, any gain is the noise's. Hiding it can only prevent an alarm.
+        low, high = min(run[0] for run in self.runs), max(run[-1] for run in self.runs)
+        is_constant = np.logical_and.accumulate((values == low) & (values == high))
+        return state, np.where(is_constant, np.minimum(evidence, 0), evidence)
 
     def after_bets(self, p: Array) -> tuple["Martingale", Array]:
         """All sums run from the first row on, so that batches of any size give the same bits."""

@@ -10,13 +10,9 @@ from conformal._stats.ranks import Target
 from conformal._stats.search import column_thresholds
 from conformal._typing import Array
 
-# Where each chain of tests starts, from the fewest rows that could pass to all of them, and its
-# share of delta. The late ones are for large ties, and the later plans for few rows.
-_PLANS: tuple[dict[float, float], ...] = (
-    {0: 0.25, 0.2: 0.4, 0.55: 0.3} | dict.fromkeys([0.7, 0.8, 0.9, 0.97, 1], 0.01),
-    {0: 0.5, 1: 0.5},
-    {1: 1},
-)
+# The shares of delta: for the first chain of tests, and for many small ones that get past ties.
+# The rest goes to chains that each start twice as late as the last, with half its share.
+_FIRST_SHARE, _SMALL_SHARES, _N_SMALL = 0.3, 0.05, 25
 _SLACK = 1 + 1e-12
 
 
@@ -70,26 +66,29 @@ def cut_by_share_lost(values: Array, target: Target, effect: str, asked: str) ->
 def cut_by_error_rate(tally: Tally, max_error: float, delta: float, asked: str) -> Cut:
     """Return the most accepting cut that chains of exact binomial tests certify.
 
-    A chain starts at a rank that depends on n alone, and lowers the cut until a test fails. The
-    page on rejection shows why it errs with at most its share of delta, monotone errors or not.
-    `asked` is the user's own option, for the warning.
+    A chain starts at a rank that depends on n alone, and lowers the cut until a test fails. One
+    that reaches the next start hands its share of delta on. The page on rejection shows why this
+    errs with probability at most delta, monotone errors or not. `asked` is for the warning.
     """
     from scipy.special import bdtr
 
-    n, bounds = len(tally.confidence), np.append(np.unique(tally.confidence)[-2::-1], -np.inf)
+    bounds = np.append(np.unique(tally.confidence)[::-1], -np.inf)
     accepted, errors = tally.accepted(bounds, "right")
-    p_values, best = bdtr(errors, accepted, max_error), -1
-
-    def rows_needed(share: float) -> int:
-        return Target(max_error, delta * share).rows_needed
-
-    plan = next(each for each in _PLANS if 0 not in each or rows_needed(each[0]) <= n)
-    for place, share in plan.items():
-        fewest = min(rows_needed(share), n)
-        start = max(int(np.count_nonzero(accepted <= fewest + place * (n - fewest))) - 1, 0)
-        if n_passed := np.argmin(np.append(p_values[start:] <= delta * share * _SLACK, False)):
-            best = max(best, int(start + n_passed - 1))
-    if best >= 0:
+    p_values = np.where(accepted > 0, bdtr(errors, accepted, max_error), 0) / _SLACK
+    ranks, shares = _starts(len(tally.confidence), max_error, delta)
+    starts, chain_of = np.unique(np.searchsorted(accepted, ranks, "right") - 1, return_inverse=True)
+    best, level = 0, 0.0
+    for start, stop, own in zip(
+        starts, [*starts[1:], len(bounds)], np.bincount(chain_of, shares), strict=True
+    ):
+        if p_values[start] > max(level, own):
+            level = 0.0
+            continue
+        level += own
+        best = start + int(np.argmin(np.append(p_values[start + 1 : stop] <= level, False)))
+        if best + 1 < stop:
+            level = 0.0
+    if best:
         return Cut(above=float(bounds[best]))
     warn(
         f"No threshold can be certified for {asked} at delta={delta:g}: "
@@ -97,6 +96,26 @@ def cut_by_error_rate(tally: Tally, max_error: float, delta: float, asked: str) 
         "rows, allow more errors, or raise delta."
     )
     return Cut(math.inf)
+
+
+def _starts(n: int, max_error: float, delta: float) -> tuple[Array, Array]:
+    """Return the rank at which each chain starts, and its share of delta."""
+    whole = delta / (1 + delta)  # the price of handing shares on
+
+    def fewest(share: float) -> int:
+        return Target(max_error, share * whole).rows_needed
+
+    if n < fewest(0.5):
+        return np.array([n]), np.array([delta])
+    if n < 2 * fewest(_FIRST_SHARE):
+        return np.array([fewest(0.5), n]), np.full(2, whole / 2)
+    first = fewest(_FIRST_SHARE)
+    doubled = first * 2 ** np.arange(1, int(math.log2(n / first)) + 1)
+    evenly = n * (np.arange(_N_SMALL) + 0.5) / _N_SMALL
+    small = np.r_[np.geomspace(first, n, _N_SMALL), evenly].round()
+    of_doubled = (1 - _FIRST_SHARE - _SMALL_SHARES) / doubled / (1 / doubled).sum()
+    shares = np.r_[_FIRST_SHARE, of_doubled, np.full(len(small), _SMALL_SHARES / len(small))]
+    return np.r_[first, doubled, small], whole * shares
 
 
 def _why_uncertified(tally: Tally, max_error: float, delta: float) -> str:

@@ -1,7 +1,9 @@
 """Scores class labels, and gathers those at or below a threshold into sets."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,7 +72,9 @@ class SetTask(Task["ClassificationScore"]):
 
         outputs = [Output(self.classes.array.shape, bool), Output((), bool)] * len(levels)
         found = batch.collect(of_block, *outputs)
-        parts = zip(found[::2], found[1::2], levels, strict=True)
+        # A label that fills an empty set need not be in the set of a stricter level.
+        masks = found[::2] if self.options.allow_empty else accumulate(found[::2], operator.or_)
+        parts = zip(masks, found[1::2], levels, strict=True)
         return [self.wrap(batch, mask, is_nan, level.basis) for mask, is_nan, level in parts]
 
     def wrap(self, batch: Batch, mask: Array, is_nan: Array, basis: Basis) -> PredictionSets:

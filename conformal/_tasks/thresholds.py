@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from conformal._arrays import any_known
 from conformal._backends import backend_of
+from conformal._errors import warn
 from conformal._inputs.batch import Batch, Block
 from conformal._inputs.labels import Labels
 from conformal._inputs.per_row import PerRow, known_groups
@@ -31,12 +33,14 @@ class Thresholds(Protocol):
 class ThresholdTable(NamedTuple):
     """Fixed thresholds: a row for each group, or one row for all.
 
-    One more row than there are groups is for any group that `fit` did not see.
+    One more row than there are groups is for any group that `fit` did not see. Such a group draws
+    the warning `if_unseen`, if there is one.
     """
 
     values: Array
     groups: Labels | None
     basis: Basis
+    if_unseen: str | None = None
 
     def admit(self, batch: Batch) -> Batch:
         """Give the batch its groups as positions among the known ones, or just after them."""
@@ -46,6 +50,8 @@ class ThresholdTable(NamedTuple):
         groups = known_groups(
             own, self.groups, takes_unseen=self.values.shape[0] > len(self.groups)
         )
+        if self.if_unseen and any_known(groups.codes == len(self.groups)):
+            warn(f"Some groups are new. {self.if_unseen}")
         return batch._replace(per_row=batch.per_row._replace(groups=groups))
 
     def of(self, block: Block) -> Array:

@@ -8,6 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, cast, dataclass_transform, get_args
 
 import numpy as np
@@ -37,6 +38,7 @@ class Core:
 
     def __init__(self, options: dict[str, Any], spec: Any = None, state: Any = None) -> None:
         self.options, self.spec, self.state = options, spec, state
+        self.given = SimpleNamespace(**options)
         self.lock = threading.RLock()
 
 
@@ -123,11 +125,14 @@ class BaseCalibrator(ABC, Generic[State]):
         Args:
             path: Exactly where to write it, with no suffix added; or an open binary file.
         """
-        header, arrays = self._dump(self._settled(), for_file=True)
+        self.__conformal_write__(path, self._settled())
+
+    def __conformal_write__(self, path: File, state: Any) -> None:
+        header, arrays = self._dump(state, for_file=True)
 
         def stowed(value: Any) -> Any:
             if isinstance(value, BaseCalibrator):
-                value.save(buffer := io.BytesIO())
+                value.__conformal_write__(buffer := io.BytesIO(), value.__conformal_core__().state)
                 part, value = Part(f"file-{len(arrays)}"), np.frombuffer(buffer.getvalue(), "u1")
             elif is_numeric_array(value):
                 part = Part(f"array-{len(arrays)}")
@@ -185,6 +190,11 @@ class BaseCalibrator(ABC, Generic[State]):
     @cached_property
     def _core(self) -> Core:
         return Core({})  # for a class whose own constructor calls none of ours
+
+    @property
+    def _options(self) -> Self:
+        """The options. A subclass from release 0.2 may have other attributes of their names."""
+        return cast(Self, self._core.given)
 
     def _arguments(self) -> dict[str, Any]:
         """Return the score, alpha, and every other option that is not at its default."""

@@ -169,8 +169,8 @@ class ConditionalCalibrator(WithSharedOptions[ConditionalState], Generic[ResultT
     def promise(self) -> str:
         """What is promised, in one sentence."""
         claim = (
-            f"at least {rows_covered(self.alpha, self.joint)}, under any weighting of the rows "
-            "that is linear in the features and never negative"
+            f"at least {rows_covered(self.alpha, self._options.joint)}, under any weighting of "
+            "the rows that is linear in the features and never negative"
         )
         return exact(claim, exchangeable(getattr(self, "n_", None)))
 

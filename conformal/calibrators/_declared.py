@@ -1,5 +1,6 @@
 """Turns a class's annotated fields into its constructor, and a state's into a file's record."""
 
+import dataclasses
 import inspect
 from collections.abc import Iterable
 from contextlib import suppress
@@ -31,7 +32,7 @@ class Option:
         # A user's plain subclass may have attributes of its own that are named like options.
         cls = type(calibrator)
         is_plain = "__conformal_options__" not in vars(cls) and cls.__module__ != "conformal"
-        if not is_plain or self.name in ("alpha", "score"):
+        if not is_plain or self.name in ("alpha", "score", "false_alarm", "temperature"):
             raise AttributeError(f"{self.name} cannot be changed. Make a new {cls.__name__}.")
         vars(calibrator)[self.name] = value
 
@@ -51,9 +52,13 @@ def declare_options(cls: Any) -> None:
         elif name.endswith("_"):
             raise TypeError(f"{cls.__name__}.{name} looks fitted. Make it a field of the state.")
         elif not name.startswith("_") and "ClassVar" not in str(annotation):
-            default = vars(cls).get(name, Parameter.empty)
-            parameters[name] = Parameter(name, kind, default=default, annotation=shown[name])
-            setattr(cls, name, Option(name))
+            parameters[name] = Parameter(name, kind, annotation=shown[name])
+    for name in parameters.keys() & {*vars(cls), *annotations}:
+        default = vars(cls).get(name, Parameter.empty)
+        if isinstance(default, dataclasses.Field):
+            raise TypeError(f"Give {cls.__name__}.{name} a plain default, such as () or None.")
+        parameters[name] = parameters[name].replace(default=default)
+        setattr(cls, name, Option(name))
     in_order = sorted(parameters.values(), key=lambda parameter: parameter.kind)
     signature = inspect.Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *in_order])
 
@@ -98,5 +103,12 @@ def is_numeric_array(value: object) -> bool:
 
 
 def _converted(kind: type, record: dict[str, Any]) -> dict[str, Any]:
-    plain = {name: value for name, value in record.items() if not isinstance(value, np.ndarray)}
-    return record | validated(kind, plain)
+    """Check fields by their annotations. NumPy's own types are taken as they are."""
+    annotations, converted = inspect.get_annotations(kind), dict(record)
+    for name, value in record.items():
+        declared = annotations.get(name)
+        if isinstance(declared, type) and issubclass(declared, np.number):
+            converted[name] = declared(value)
+        elif not isinstance(value, np.ndarray):
+            converted |= validated(kind, {name: value})
+    return converted

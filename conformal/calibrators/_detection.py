@@ -17,9 +17,10 @@ from conformal._inputs.objects import BoxFormat, Objects, confidences, in_format
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._options import Level, as_fraction, complement
 from conformal._reports.rates import rate_report
-from conformal._reports.report import Report
+from conformal._reports.report import Report, with_floor
 from conformal._results.basis import Basis
 from conformal._results.boxes import Boxes
+from conformal._stats.findings import highest_floor, warn_of_floor
 from conformal._stats.ranks import Target
 from conformal._stats.shares import allowed_loss, least_threshold
 from conformal._tasks.intervals import IntervalTask
@@ -83,10 +84,10 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
 
     def check_options(self) -> None:
         """Refuse options that do not go together. The constructor calls this."""
-        if self.missed is not None and self.missed >= self.alpha:
+        if self._missed >= self.alpha:
             raise ValueError(
-                f"missed={self.missed:g} is a part of alpha={self.alpha:g}, and leaves nothing for "
-                "the margins. Lower it, or raise alpha."
+                f"missed={self._missed:g} is a part of alpha={self.alpha:g}, and leaves nothing "
+                "for the margins. Lower it, or raise alpha."
             )
         if self.score.input != "box":
             raise ValueError(f'{self.score!r} is not for boxes. Use "scaled_bbox_difference".')
@@ -137,15 +138,22 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
         images = _as_list(detections, "detections")
         found, true = self._objects(images, "detections"), self._truths(truths, len(images))
         sureness, precision = _confidences(images, found)
-        by_image = [_match(*image, self.iou) for image in zip(true, found, sureness, strict=True)]
+        by_image = [
+            _match(*image, self._options.iou) for image in zip(true, found, sureness, strict=True)
+        ]
         n = sum(len(objects.boxes) > 0 for objects in true)
         matches = _Matches(*map(np.concatenate, zip(*by_image, strict=True)))
         allowed = allowed_loss(self._missed, n)
         confidence = -least_threshold(-matches.confidence, matches.share, allowed)
         if confidence == -np.inf:
-            raise ValueError(_out_of_reach(self.iou, self._missed, matches, n, true, found))
+            raise ValueError(
+                _out_of_reach(self._options.iou, self._missed, matches, n, true, found)
+            )
 
         is_matched = matches.confidence > -np.inf
+        cause = "With every detection kept, an image's objects are missed"
+        remedy = "Add images, raise missed and alpha, or lower the detector's own threshold."
+        warn_of_floor(matches.share[~is_matched].sum(), n, self._missed, cause, remedy, "missed")
         task, data = self._spec.calibrate(
             _as_numbers(matches.detected[is_matched], found),
             _as_numbers(matches.true[is_matched], true),
@@ -176,7 +184,7 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
         images = _as_list(detections, "detections")
         return [
             {key: _taken(key, value, rows, len(image["scores"])) for key, value in image.items()}
-            | {"outer": _like(image["boxes"], in_format(outer.boxes, self.box_format))}
+            | {"outer": _like(image["boxes"], in_format(outer.boxes, self._options.box_format))}
             for image, rows, outer in zip(images, *self._kept(images), strict=True)
         ]
 
@@ -193,24 +201,33 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
             The report. The calibrator is not changed.
         """
         images = _as_list(detections, "detections")
-        outer = self._kept(images)[1]
-        pairs = zip(self._truths(truths, len(images)), outer, strict=True)
+        outer, found = self._kept(images)[1], self._objects(images, "detections")
+        true = self._truths(truths, len(images))
+        shares, never_found = [], []
+        for objects, kept, every in zip(true, outer, found, strict=True):
+            if len(objects.boxes):
+                is_covered = objects.lie_within(kept)
+                is_found = (objects.overlaps(every) >= self._options.iou).any(axis=1)
+                shares.append(is_covered.mean())
+                never_found.append((~is_covered & ~is_found).mean())
         areas = np.concatenate([objects.areas() for objects in outer])
-        n_found = sum(len(image["scores"]) for image in images)
-        return rate_report(
+        report = rate_report(
             self,
             "share of objects covered",
-            [true.lie_within(kept).mean() for true, kept in pairs if len(true.boxes)],
+            shares,
             n_calibration=self.n_,
             at_least=complement(self.alpha),
-            share_kept=len(areas) / max(n_found, 1),
+            share_kept=len(areas) / max(sum(len(objects.boxes) for objects in found), 1),
             mean_size=areas.mean() if len(areas) else math.nan,
             counted="images",
+        )
+        return with_floor(
+            report, float(np.mean(never_found)), "The detector never finds", "objects"
         )
 
     @property
     def _missed(self) -> float:
-        return self.missed or self.alpha / 2
+        return self._options.missed or self.alpha / 2
 
     def _kept(self, images: list[Any]) -> tuple[list[Array], list[Objects]]:
         """Return the positions of each image's kept detections, and their outer boxes."""
@@ -247,7 +264,7 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
 
     def _objects(self, images: Iterable[Any], name: str) -> list[Objects]:
         return [
-            Objects.read(image, f"{name}[{at}]", self.box_format)
+            Objects.read(image, f"{name}[{at}]", self._options.box_format)
             for at, image in enumerate(_as_list(images, name))
         ]
 
@@ -299,7 +316,8 @@ def _out_of_reach(
     return (
         f"With every detection kept, the detector misses {lost / n:.1%} of an image's objects at "
         f"iou={iou:g}, so {n} images cannot promise missed={asked:g}. "
-        f"{advice} Or add images, lower the detector's own threshold or iou, or check box_format."
+        f"{advice} Or add images, lower the detector's own threshold or iou, or check box_format. "
+        f"To be safe from a shortfall, missed must be over {float(highest_floor(lost, n)):.3g}."
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple, Self, final
+from typing import Any, NamedTuple, Self, cast, final
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class _DriftRecord(Record):
     precision: Precision
     has_ties: bool
     alarm_at: int | None = None
+    digest: int = 0  # a hash of every value so far
 
 
 class DriftState(NamedTuple):
@@ -39,11 +40,15 @@ class DriftState(NamedTuple):
         if not len(scores):
             return self
         first = self.martingales[0].n_bets
-        u = noise.uniform(noise.hash_ids(first + np.arange(len(scores))), seed) + 2.0**-25
+        # One fixed sequence would be the same for all users, and on tied values it is all there is
+        # to bet on: an unlucky stretch of it would alarm for everyone.
+        hashes = noise.running_hashes(scores, first, self.record.digest)
+        u = noise.uniform(hashes, seed) + 2.0**-25
         pairs = zip(self.martingales, scores.T, strict=True)
         martingales, each = zip(*(own.extended(values, u) for own, values in pairs), strict=True)
         # The components depend on each other, so they share the level and not their capital.
-        evidence, record = np.max(each, axis=0) - math.log(len(each)), self.record
+        evidence = np.max(each, axis=0) - math.log(len(each))
+        record = self.record.model_copy(update={"digest": int(hashes[-1])})
         alarms = np.flatnonzero(evidence >= -math.log(false_alarm))
         if record.alarm_at is None and len(alarms):
             record = record.model_copy(update={"alarm_at": first + int(alarms[0])})
@@ -139,7 +144,10 @@ class DriftMonitor(WithSharedOptions[DriftState]):
             precision = coarsest(task.schema.target_precision, *task.schema.precisions)
         martingales = tuple(map(Martingale.after, as_columns(scores).T))
         has_ties = any(len(np.unique(own.runs[0])) < 0.9 * len(scores) for own in martingales)
-        record = _DriftRecord.model_validate({"precision": precision, "has_ties": has_ties})
+        digest = int(noise.running_hashes(scores, -len(scores), 0)[-1])
+        record = _DriftRecord(
+            precision=cast(Precision, precision), has_ties=has_ties, digest=digest
+        )
         self.state_ = DriftState(task, record, martingales)
         return self
 
@@ -157,7 +165,7 @@ class DriftMonitor(WithSharedOptions[DriftState]):
 
         def advance(_: DriftState | None) -> DriftState:
             scores = as_columns(_new_scores(self.state_, y_pred, y_true))
-            return self.state_.extended(scores, self.false_alarm, self.seed)
+            return self.state_.extended(scores, self.false_alarm, self._options.seed)
 
         self.update_state(advance)
         return self
@@ -170,7 +178,7 @@ class DriftMonitor(WithSharedOptions[DriftState]):
 
     def _dump_options(self, state: Any, for_file: bool) -> tuple[dict[str, Any], Any]:
         options, scoring = super()._dump_options(state, for_file)
-        return options | {"seed": self.seed}, scoring  # which matters without a score, too
+        return options | {"seed": self._options.seed}, scoring  # which matters without a score, too
 
     def _dump_state(self, state: DriftState) -> Saved:
         arrays = {

@@ -33,8 +33,11 @@ from conformal._stats.ranks import Target, p_value
 from conformal._stats.sorted_scores import SortedScores
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
 from conformal.calibrators._base import BaseCalibrator
-from conformal.calibrators._promises import exact, exchangeable, percent
+from conformal.calibrators._promises import NOT_ALL_AT_ONCE, exact, exchangeable, percent
 from conformal.calibrators._registry import built_in_calibrator
+
+# Fewer rows than this tie by chance in any rounded score.
+_LARGE_TIE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +106,12 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
         state = self._core.state
         where = ", within each group" if state and state.groups else ""
         claim = f"at most {percent(self.alpha)} of normal rows are flagged{where}"
-        return exact(claim, f"normal {exchangeable(state and self.n_)}", self.delta)
+        condition = f"normal {exchangeable(state and self.n_)}"
+        return exact(
+            claim,
+            condition + NOT_ALL_AT_ONCE if where and self._options.delta else condition,
+            self._options.delta,
+        )
 
     @property
     def n_(self) -> int:
@@ -126,7 +134,11 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
         labels, codes = (own.labels, own.codes) if own else (None, np.zeros(len(read.values), int))
         if (np.abs(read.values) == 1).all() and np.ptp(read.values):
             warn("scores holds only -1 and 1, as predict gives. Pass the model's score_samples.")
-        target, effect = Target(self.alpha, self.delta), "No row can then be flagged."
+        else:
+            _warn_if_ties_hide_outliers(
+                self._sign * read.values, codes, Target(self.alpha, self._options.delta)
+            )
+        target, effect = Target(self.alpha, self._options.delta), "No row can then be flagged."
         if labels is None:
             target.warn_if_too_few(len(codes), effect)
         elif short := labels.array[np.bincount(codes) < target.rows_needed].tolist():
@@ -168,7 +180,7 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
         Returns:
             True for each outlier.
         """
-        if fdr is not None and self.delta is not None:
+        if fdr is not None and self._options.delta is not None:
             raise ValueError("fdr does not support delta: no guarantee holds for both. Drop one.")
         read = Finite.column(scores, "scores")
         p_values, sizes = self._p_values(read, groups)
@@ -197,17 +209,17 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
             flags,
             n_calibration=self.n_,
             at_most=self.alpha,
-            delta=self.delta,
+            delta=self._options.delta,
             share_kept=1 - flags.mean(),
         )
         if groups is None:
             return report
         own = Coded(state.labels, state.codes_of(groups, len(flags)))
-        return in_each_group(report, ~flags, own, np.bincount(state.codes), self.delta)
+        return in_each_group(report, ~flags, own, np.bincount(state.codes), self._options.delta)
 
     @property
     def _sign(self) -> int:
-        return 1 if self.outliers == "high" else -1
+        return 1 if self._options.outliers == "high" else -1
 
     def _p_values(self, read: Finite, groups: ArrayLike | None) -> tuple[Array, Array]:
         """Return each row's p-value, and the number of calibration rows behind it."""
@@ -215,9 +227,24 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
         values, precision = read.beside(state.precision)
         normal, codes = state.sorted_in(precision), state.codes_of(groups, len(values))
         as_strange, n = normal.n_as_strange(self._sign * values, codes, None), normal.sizes[codes]
-        if self.delta is None:
+        if self._options.delta is None:
             return p_value(as_strange, n), n
         from scipy.special import betainccinv
 
-        bound = betainccinv(1 + as_strange, n - as_strange, self.delta)
+        bound = betainccinv(1 + as_strange, n - as_strange, self._options.delta)
         return np.where(as_strange < n, bound, 1.0), n
+
+
+def _warn_if_ties_hide_outliers(strangeness: Array, codes: Array, target: Target) -> None:
+    sizes = np.bincount(codes)
+    tops = np.full(len(sizes), -np.inf)
+    np.maximum.at(tops, codes, strangeness)
+    n_tied = np.bincount(codes, strangeness == tops[codes])
+    n_flaggable = sizes + 1 - target.rank(sizes)
+    (blocked,) = np.nonzero((n_tied >= _LARGE_TIE) & (n_tied >= n_flaggable) & (n_flaggable > 0))
+    if len(blocked):
+        warn(
+            f"{n_tied[blocked[0]]:.0f} of {sizes[blocked[0]]} normal rows tie at the strangest "
+            f"score, which is too many for alpha={target.alpha:g}. No row with that score can be "
+            "flagged. If these are labels, or are capped, pass the model's raw scores."
+        )

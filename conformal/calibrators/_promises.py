@@ -2,6 +2,7 @@
 
 ON_AVERAGE = "Exact on average"
 KINDS = (ON_AVERAGE, "Exact with probability", "Long-run", "Approximate", "None")
+NOT_ALL_AT_ONCE = "; that probability is for each one, and not for all of them at once"
 
 
 def percent(share: float) -> str:

@@ -85,7 +85,7 @@ class Rejector(ScoreCalibrator[RejectorState]):
 
     def check_options(self) -> None:
         """Refuse options that do not go together. The constructor calls this."""
-        given = only_one(self, _WAYS)
+        given = only_one(self._options, _WAYS)
         for option, way in {"cost_error": "cost_reject", "delta": "max_error"}.items():
             if given != way and option in self._arguments():
                 raise ValueError(f"{option} applies to {way} only. Leave it out.")
@@ -96,20 +96,24 @@ class Rejector(ScoreCalibrator[RejectorState]):
                 f'and {self.score!r} is not one. Use "lac", "margin" or "lvq_margin".'
             )
 
-        if self.threshold is not None and self._core.state is None:
-            self.state_ = RejectorState(Cut(self.threshold), None, None, None)
+        if self._options.threshold is not None and self._core.state is None:
+            self.state_ = RejectorState(Cut(self._options.threshold), None, None, None)
 
     @property
     def promise(self) -> str:
         """What is promised, in one sentence."""
         condition = exchangeable(self._core.state and self.state_.n)
-        if self.max_error is not None:
-            claim = f"at most {percent(self.max_error)} of the accepted rows are wrong"
+        if self._options.max_error is not None:
+            claim = f"at most {percent(self._options.max_error)} of the accepted rows are wrong"
             return exact(
-                claim, f"all rows are independent of each other, and {condition}", self.delta
+                claim,
+                f"all rows are independent of each other, and {condition}",
+                self._options.delta,
             )
-        if self.max_reject is not None:
-            return exact(f"at most {percent(self.max_reject)} of new rows are rejected", condition)
+        if self._options.max_reject is not None:
+            return exact(
+                f"at most {percent(self._options.max_reject)} of new rows are rejected", condition
+            )
         return "None: a threshold that is given, or chosen by cost, bounds no rate."
 
     @property
@@ -136,7 +140,7 @@ class Rejector(ScoreCalibrator[RejectorState]):
             This rejector.
         """
         numbers = self._spec.read(y_pred)
-        if y_true is None and self.threshold is None and self.max_reject is None:
+        if y_true is None and self._options.threshold is None and self._options.max_reject is None:
             raise ValueError("cost_reject and max_error count errors, so fit needs y_true.")
         y_true = None if y_true is None else converted_once(y_true)
         self._spec.refuse_unusable(numbers, y_true)
@@ -146,17 +150,21 @@ class Rejector(ScoreCalibrator[RejectorState]):
             numbers, task.classes.array[winner] if y_true is None else y_true
         )
         tally = Tally(confidence, winner != data.labels)
-        if self.threshold is not None:
-            cut = Cut(self.threshold)
-        elif self.cost_reject is not None:
-            cut = selective.cut_by_cost(tally, self.cost_reject, self.cost_error)
-        elif self.max_error is not None:
-            asked = f"max_error={self.max_error:g}"
-            cut = selective.cut_by_error_rate(tally, self.max_error, self.delta, asked)
+        if self._options.threshold is not None:
+            cut = Cut(self._options.threshold)
+        elif self._options.cost_reject is not None:
+            cut = selective.cut_by_cost(tally, self._options.cost_reject, self._options.cost_error)
+        elif self._options.max_error is not None:
+            asked = f"max_error={self._options.max_error:g}"
+            cut = selective.cut_by_error_rate(
+                tally, self._options.max_error, self._options.delta, asked
+            )
         else:
-            assert self.max_reject is not None
-            effect, asked = "Then nothing is rejected.", f"max_reject={self.max_reject:g}"
-            cut = selective.cut_by_share_lost(confidence, Target(self.max_reject), effect, asked)
+            assert self._options.max_reject is not None
+            effect, asked = "Then nothing is rejected.", f"max_reject={self._options.max_reject:g}"
+            cut = selective.cut_by_share_lost(
+                confidence, Target(self._options.max_reject), effect, asked
+            )
         accepted, errors = tally.accepted(cut.threshold)
         n_right = None if y_true is None else int(accepted - errors)
         self.state_ = RejectorState(cut, task, len(confidence), n_right)
@@ -188,7 +196,7 @@ class Rejector(ScoreCalibrator[RejectorState]):
         """
         state = self.state_
         cut, (task, batch) = state.cut, self._read(state, y_pred)
-        if cut == Cut(self.threshold):  # type: ignore[arg-type]
+        if cut == Cut(self._options.threshold):  # type: ignore[arg-type]
             # The user's own number is compared as it stands.
             batch = batch._replace(rounding=None, round_to=None)
 
@@ -223,13 +231,13 @@ class Rejector(ScoreCalibrator[RejectorState]):
         sets, n = self.predict(y_pred), self.state_.n
         is_accepted = ~measure(sets, caller="evaluate").is_empty()
         kept = float(is_accepted.mean())
-        if self.max_reject is not None:
+        if self._options.max_reject is not None:
             return rate_report(
                 self,
                 "rejection rate",
                 ~is_accepted,
                 n_calibration=n or 0,
-                at_most=self.max_reject,
+                at_most=self._options.max_reject,
                 share_kept=kept,
             )
         if y_true is None:
@@ -239,8 +247,8 @@ class Rejector(ScoreCalibrator[RejectorState]):
             "error rate",
             ~to_numpy(sets.contains(y_true))[is_accepted],
             n_calibration=round((n or 0) * kept),
-            at_most=self.max_error,
-            delta=self.delta,
+            at_most=self._options.max_error,
+            delta=self._options.delta,
             share_kept=kept,
             counted="accepted rows",
         )

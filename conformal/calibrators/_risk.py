@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 
 from conformal._arrays import as_columns, namespace, to_numpy
 from conformal._backends import is_traced
-from conformal._errors import warn
+from conformal._errors import describe_rows, warn
 from conformal._format.header import Record, Saved
 from conformal._inputs import checks
 from conformal._inputs.containers import Numbers, as_numbers
@@ -23,7 +23,8 @@ from conformal._reports.report import Report
 from conformal._results.basis import Basis
 from conformal._results.sets import PredictionSets
 from conformal._stats.ranks import Target
-from conformal._stats.risk import RiskBound
+from conformal._stats.risk import Bound, RiskBound
+from conformal._stats.search import first_true
 from conformal._stats.shares import least_threshold
 from conformal._tasks.data import CalibrationData, piled
 from conformal._tasks.task import Task
@@ -61,13 +62,20 @@ class RiskState:
     @cached_property
     def threshold(self) -> float:
         data, bound = CalibrationData.join(self.parts), self.bound
-        shares, allowed = np.asarray(data.per_row.weights), bound.allowed_loss(self.n_rows)
-        if allowed < 0:
-            target = Target(bound.alpha, bound.error_chance)
-            warn(target.too_few(f"there are {self.n_rows}", "Every entry is then kept."))
-        return (
-            -math.inf if shares.sum() <= allowed else least_threshold(data.scores, shares, allowed)
-        )
+        shares = np.asarray(data.per_row.weights)
+        if not self.n_rows:
+            raise ValueError("No calibration row has a true entry. Pass some that have.")
+        if bound.bound == "betting":
+            threshold = _least_by_betting(bound, data.scores, shares, self.n_rows)
+        elif shares.sum() <= (allowed := bound.allowed_loss(self.n_rows)):
+            threshold = -math.inf
+        else:
+            threshold = least_threshold(data.scores, shares, allowed)
+        if threshold == math.inf and np.isfinite(data.scores).all():
+            _warn_of_too_few(bound, self.n_rows)
+        elif shares.sum() < self.n_rows / 2:
+            _warn_of_empty_rows(bound.alpha, 1 - shares.sum() / self.n_rows)
+        return threshold
 
 
 def _refuse_ltt(method: Any) -> Any:
@@ -89,6 +97,8 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
         method: "crc" bounds it on average over calibration sets; "rcps" with probability 1 - delta.
         delta: For "rcps"; 0.1 by default.
         logits: The entries are log-odds, not probabilities.
+        skip_empty: Leave out the rows without a true entry. The promise is then for the others.
+        bound: The test of "rcps", as for `control_risk`. "betting" usually keeps the least.
 
     Attributes:
         threshold_: The largest score that is kept.
@@ -105,6 +115,8 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
     method: Annotated[Literal["crc", "rcps"], BeforeValidator(_refuse_ltt)] = "crc"
     delta: Level | None = None
     logits: bool = False
+    skip_empty: bool = False
+    bound: Bound = "hoeffding-bentkus"
 
     def check_options(self) -> None:
         """Refuse options that do not go together. The constructor calls this."""
@@ -117,6 +129,9 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
     def promise(self) -> str:
         """What is promised, in one sentence."""
         claim = f"at most {percent(self.alpha)} of a new row's true entries are missed"
+        claim += (
+            ", among rows that have some" if self._options.skip_empty else " (none, if it has none)"
+        )
         return exact(claim, exchangeable(getattr(self, "n_", None)), self._bound.error_chance)
 
     @property
@@ -184,10 +199,11 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
         numbers = self._read(self.state_, y_pred)
         is_true, kept = _read_truth(y_true, numbers), to_numpy(self.predict(numbers))
         missed, n_true = (as_columns(flags).sum(axis=1) for flags in (is_true & ~kept, is_true))
+        losses = missed / np.maximum(n_true, 1)
         return rate_report(
             self,
             "false-negative rate",
-            missed / np.maximum(n_true, 1),
+            losses[n_true > 0] if self._options.skip_empty else losses,
             n_calibration=self.n_,
             at_most=self.alpha,
             delta=self._bound.error_chance,
@@ -196,7 +212,12 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
 
     @property
     def _bound(self) -> RiskBound:
-        return RiskBound(alpha=self.alpha, method=self.method, delta=self.delta)
+        return RiskBound(
+            alpha=self.alpha,
+            method=self._options.method,
+            delta=self._options.delta,
+            bound=self._options.bound,
+        )
 
     def _with_rows(
         self, state: RiskState | None, y_pred: ArrayLike, y_true: ArrayLike
@@ -208,14 +229,22 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
         task, data = state.task.calibrate(
             positives, np.ones(len(positives.values), int), are_typical=False
         )
-        if self.logits:
+        if self._options.logits:
             warn_if_probabilities(values.reshape(-1))
         counts = as_columns(is_true).sum(axis=1)
+        if self._options.bound == "binomial" and (counts > 1).any():
+            raise ValueError(
+                f'bound="binomial" needs losses of 0 or 1, but y_true has several true entries in '
+                f'{describe_rows(counts > 1)}. Pass bound="betting".'
+            )
+        n_rows = state.n_rows + int(
+            np.count_nonzero(counts) if self._options.skip_empty else len(counts)
+        )
         parts = piled(
             state.parts, _entries(data.scores, (1 / np.maximum(counts, 1)).repeat(counts))
         )
         n_labels = values.shape[1] if values.ndim == 2 else state.n_labels
-        return RiskState(task, self._bound, parts, state.n_rows + len(values), n_labels)
+        return RiskState(task, self._bound, parts, n_rows, n_labels)
 
     def _read(self, state: RiskState | None, y_pred: ArrayLike) -> Numbers:
         numbers = as_numbers(y_pred, "y_pred")
@@ -229,7 +258,7 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
                 f"y_pred has shape {numbers.values.shape}, but fit saw shape "
                 f"(n, {state.n_labels}). Pass the same labels as at fit."
             )
-        are_logits = self.logits or self.score.input == "logits"
+        are_logits = self._options.logits or self.score.input == "logits"
         kind = checks.LOG_ODDS if are_logits else checks.UNIT_INTERVAL
         checks.enforce(kind.rules, numbers.values, "y_pred")
         return numbers
@@ -273,3 +302,37 @@ def _settle(state: RiskState) -> RiskState:
     """Find the threshold now, and so issue any warning about it."""
     _ = state.threshold
     return state
+
+
+def _least_by_betting(bound: RiskBound, scores: Array, shares: Array, n_rows: int) -> float:
+    rows, order = _rows_of(shares), bound.shuffle(n_rows, scores, shares)
+    candidates = np.r_[-np.inf, np.unique(scores), np.inf]
+
+    def is_certified(at: Array) -> Array:
+        losses = np.bincount(rows, shares * (scores > candidates[at]), n_rows)[order, None]
+        return bound.p_values_by_betting(losses.clip(max=1))[0] <= bound.error_chance
+
+    return float(candidates[first_true(is_certified, 0, len(candidates) - 1)])
+
+
+def _rows_of(shares: Array) -> Array:
+    """Number each entry's row. A row's k entries lie together, and each has the share 1 / k."""
+    starts = np.flatnonzero(np.diff(shares, prepend=0))
+    places = np.arange(len(shares)) - starts.repeat(np.diff(starts, append=len(shares)))
+    return np.cumsum(places % np.rint(1 / shares) == 0) - 1
+
+
+def _warn_of_too_few(bound: RiskBound, n_rows: int) -> None:
+    target = Target(bound.alpha, bound.error_chance)
+    # Betting needs a row or so more than the other tests.
+    found = f"there are {n_rows}" if n_rows < target.rows_needed else "betting needs a few more"
+    warn(target.too_few(found, "Every entry is then kept."))
+
+
+def _warn_of_empty_rows(alpha: float, empty_share: float) -> None:
+    lost = alpha / max(1 - empty_share, alpha)
+    warn(
+        f"{empty_share:.0%} of the calibration rows have no true entry, and count as perfect. So "
+        f"the others may lose {lost:.0%} of theirs. To promise alpha={alpha:g} for the rows that "
+        "have some, pass skip_empty=True."
+    )

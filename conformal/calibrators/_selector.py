@@ -8,12 +8,14 @@ import numpy as np
 
 from conformal._arrays import to_numpy
 from conformal._backends import NUMPY, under_any_settings
+from conformal._errors import warn
 from conformal._format.header import Precision
 from conformal._inputs.finite import Finite, flag_column, rounded
 from conformal._kernels.rounding import coarsest
 from conformal._options import Level, complement, only_one
 from conformal._reports.rates import discovery_report, rate_report
 from conformal._reports.report import Report
+from conformal._stats.findings import falls_with_label
 from conformal._stats.multiple_tests import discoveries
 from conformal._stats.ranks import Target, p_value
 from conformal._stats.selective import Cut, Tally, cut_by_error_rate, cut_by_share_lost
@@ -68,32 +70,38 @@ class Selector(BaseCalibrator[SelectorState]):
 
     def check_options(self) -> None:
         """Refuse options that do not go together. The constructor calls this."""
-        if only_one(self, ("recall", "precision", "fdr")) == "fdr" and self.delta is not None:
+        if (
+            only_one(self._options, ("recall", "precision", "fdr")) == "fdr"
+            and self._options.delta is not None
+        ):
             raise ValueError("fdr does not support delta. Drop it, or ask for a precision.")
 
     @property
     def promise(self) -> str:
         """What is promised, in one sentence."""
         condition = exchangeable(getattr(self, "n_", None))
-        if self.recall is not None:
-            claim = f"at least {percent(self.recall)} of the positives are selected"
-        elif self.precision is not None:
-            claim = f"at least {percent(self.precision)} of the selected rows are positives"
+        if self._options.recall is not None:
+            claim = f"at least {percent(self._options.recall)} of the positives are selected"
+        elif self._options.precision is not None:
+            claim = (
+                f"at least {percent(self._options.precision)} of the selected rows are positives"
+            )
             condition = f"all rows are independent of each other, and {condition}"
         else:
-            claim = f"at most {percent(self.fdr or 0)} of a batch's selected rows are negatives"
+            share = percent(self._options.fdr or 0)
+            claim = f"at most {share} of a batch's selected rows are negatives"
         return exact(claim, condition, self._delta)
 
     @property
     def answers_rows_alone(self) -> bool:
         """False with `fdr`, where the other rows of a batch matter."""
-        return self.fdr is None
+        return self._options.fdr is None
 
     @property
     def threshold_(self) -> float:
         """The least value that is selected."""
         state = self.state_
-        if self.fdr is not None:
+        if self._options.fdr is not None:
             raise AttributeError("With fdr there is no threshold_: each batch has its own.")
         at_least, above = state.cut
         if math.isfinite(above):  # a step in float64 would be lost when compared with float32
@@ -120,17 +128,23 @@ class Selector(BaseCalibrator[SelectorState]):
         """
         read = Finite.column(y_pred, "y_pred").require_rows()
         values, is_positive = read.values, flag_column(y_true, "y_true", len(read.values))
-        state = SelectorState(len(values), cast(Precision, read.precision), Cut())
-        if self.recall is not None:
-            target = Target(
-                complement(self.recall), self.delta, counted="positive calibration rows"
+        if falls_with_label(values, is_positive):
+            warn(
+                "y_pred is lower for the positives. Pass the positive class's column, or negate it."
             )
-            effect, asked = "Then every row is selected.", f"recall={self.recall:g}"
+        state = SelectorState(len(values), cast(Precision, read.precision), Cut())
+        if self._options.recall is not None:
+            target = Target(
+                complement(self._options.recall),
+                self._options.delta,
+                counted="positive calibration rows",
+            )
+            effect, asked = "Then every row is selected.", f"recall={self._options.recall:g}"
             cut = cut_by_share_lost(values[is_positive], target, effect, asked)
             self.state_ = state._replace(cut=cut, n_positives=int(is_positive.sum()))
-        elif self.precision is not None:
-            tally, asked = Tally(values, ~is_positive), f"precision={self.precision:g}"
-            cut = cut_by_error_rate(tally, complement(self.precision), self._delta, asked)
+        elif self._options.precision is not None:
+            tally, asked = Tally(values, ~is_positive), f"precision={self._options.precision:g}"
+            cut = cut_by_error_rate(tally, complement(self._options.precision), self._delta, asked)
             self.state_ = state._replace(cut=cut)
         else:
             self.state_ = state._replace(negatives=np.sort(values[~is_positive]))
@@ -148,10 +162,10 @@ class Selector(BaseCalibrator[SelectorState]):
         """
         state, read = self.state_, Finite.column(y_pred, "y_pred")
         values, precision = read.beside(state.precision)
-        if self.fdr is not None:
+        if self._options.fdr is not None:
             negatives = rounded(state.negatives, precision)
             as_high = len(negatives) - np.searchsorted(negatives, values)
-            selected = discoveries(p_value(as_high, state.n), self.fdr, state.n)
+            selected = discoveries(p_value(as_high, state.n), self._options.fdr, state.n)
         else:
             at_least, above = rounded(state.cut, precision)
             selected = (values >= at_least) & (values > above)
@@ -171,9 +185,11 @@ class Selector(BaseCalibrator[SelectorState]):
         is_positive = flag_column(y_true, "y_true", len(selected))
         if not len(selected):
             raise ValueError("There are no rows, so there is nothing to measure.")
-        if self.fdr is not None:
-            return discovery_report(self, ~is_positive[selected], len(selected), state.n, self.fdr)
-        if self.recall is not None:
+        if self._options.fdr is not None:
+            return discovery_report(
+                self, ~is_positive[selected], len(selected), state.n, self._options.fdr
+            )
+        if self._options.recall is not None:
             measure, outcomes, counted = "recall", selected[is_positive], "positives"
         else:
             measure, outcomes, counted = "precision", is_positive[selected], "selected rows"
@@ -182,7 +198,7 @@ class Selector(BaseCalibrator[SelectorState]):
             measure,
             outcomes,
             n_calibration=state.n_positives or round(state.n * len(outcomes) / len(selected)),
-            at_least=self.recall or self.precision,
+            at_least=self._options.recall or self._options.precision,
             delta=self._delta,
             share_kept=selected.mean(),
             counted=counted,
@@ -191,4 +207,4 @@ class Selector(BaseCalibrator[SelectorState]):
 
     @property
     def _delta(self) -> Any:
-        return self.delta or (_DELTA_FOR_PRECISION if self.precision else None)
+        return self._options.delta or (_DELTA_FOR_PRECISION if self._options.precision else None)

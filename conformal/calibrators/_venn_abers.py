@@ -1,12 +1,14 @@
 """Calibrates probabilities by two isotonic fits."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Self, cast, final
+from typing import Any, NamedTuple, Self, cast, final
 
 import numpy as np
 
 from conformal._arrays import as_columns, squeeze_column, to_numpy
 from conformal._backends import under_any_settings
+from conformal._errors import preview, warn
 from conformal._format.header import Header, Saved, SchemaRecord, from_items, plain
 from conformal._inputs.containers import Numbers, as_numbers
 from conformal._inputs.finite import Finite, rounded
@@ -19,13 +21,41 @@ from conformal._reports.report import Report, about
 from conformal._results.base import assemble
 from conformal._results.basis import Basis
 from conformal._results.probabilities import Probabilities
-from conformal._stats.isotonic import Steps, fit_with_a_positive
+from conformal._stats.findings import falls_with_label
+from conformal._stats.isotonic import TwoFits, merged
 from conformal._tasks.spec import converted_once
 from conformal._typing import Array, ArrayLike, LabelArray
 from conformal.calibrators._base import BaseCalibrator
 from conformal.calibrators._promises import exchangeable
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import Classes, as_given, classes_option
+from conformal.scores._classification.probability import largest_other
+
+# A class that is fitted by itself gets about one row's worth of probability in every new row.
+# With fewer rows a class than this, those add up to a visible share.
+_ROWS_A_CLASS = 75
+
+
+class _SharedFits(NamedTuple):
+    """One fit of each row's top class, and one of all its other classes together."""
+
+    top: TwoFits
+    others: TwoFits
+    are_probabilities: bool
+
+    @classmethod
+    def of(cls, values: Array, labels: Array) -> "_SharedFits":
+        are_probabilities = bool(((values >= 0) & (values <= 1)).all())
+        values, is_top = _comparable(values, are_probabilities)
+        is_true = np.arange(values.shape[1]) == labels[:, None]
+        top, others = (TwoFits.of(values[own], is_true[own]) for own in (is_top, ~is_top))
+        return cls(top, others, are_probabilities)
+
+    def probabilities(self, values: Array) -> Array:
+        values, is_top = _comparable(values, self.are_probabilities)
+        top = merged(*self.top.at(values[is_top]))[:, None]
+        others = np.where(is_top, 0, merged(*self.others.at(values)))
+        return np.where(is_top, top, (1 - top) * others / others.sum(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,20 +65,24 @@ class VennAbersState:
     schema: Schema
     values: Array
     labels: Array
-    _steps: dict[str, list[tuple[Steps, Steps]]] = field(default_factory=dict)
+    _fits: dict[str, tuple[list[TwoFits], _SharedFits | None]] = field(default_factory=dict)
 
-    def steps_in(self, precision: str) -> list[tuple[Steps, Steps]]:
-        """For each column, the fits with a negative, seen in a mirror, and with a positive."""
-        if precision not in self._steps:
-            columns = enumerate(rounded(self.values, precision).T, not self.schema.row_shape)
-            self._steps[precision] = [
-                (
-                    fit_with_a_positive(-values, self.labels != label),
-                    fit_with_a_positive(values, self.labels == label),
-                )
-                for label, values in columns
+    def fits_in(self, precision: str) -> tuple[list[TwoFits], _SharedFits | None]:
+        """Return the fits of each column, and the shared ones if the classes have few rows each."""
+        if precision not in self._fits:
+            values = rounded(self.values, precision)
+            (n_rows, n_columns), shared = values.shape, None
+            if n_columns > 2 and n_rows < _ROWS_A_CLASS * n_columns:
+                shared = _SharedFits.of(values, self.labels)
+            own = [
+                TwoFits.of(column, self.labels == label) for label, column in self.columns(values)
             ]
-        return self._steps[precision]
+            self._fits[precision] = own, shared
+        return self._fits[precision]
+
+    def columns(self, values: Array) -> Iterator[tuple[int, Array]]:
+        """Yield each column with its class. A lone column is for the second of two."""
+        return enumerate(values.T, 0 if self.schema.row_shape else 1)
 
 
 @built_in_calibrator
@@ -57,7 +91,8 @@ class VennAbers(BaseCalibrator[VennAbersState]):
     """Turns a classifier's outputs into calibrated probabilities (Vovk, Petej and Fedorova, 2015).
 
     Each new row gets two isotonic fits, one for each label that it might have. The one for its true
-    label is calibrated, on any exchangeable data. K classes are each fitted against the rest.
+    label is calibrated, on any exchangeable data. K classes are each fitted against the rest. With
+    few rows a class, `probability` comes from fits that all classes share.
 
     Args:
         classes: The label of each column, as for `Calibrator`.
@@ -98,7 +133,7 @@ class VennAbers(BaseCalibrator[VennAbersState]):
 
         Args:
             y_pred: (n, K) numbers that rise with each class's chance, or (n,) for the second of
-                two. Only their order within a column matters.
+                two. With 75 rows a class, only their order within a column matters.
             y_true: The true labels.
 
         Returns:
@@ -111,7 +146,17 @@ class VennAbers(BaseCalibrator[VennAbersState]):
         labels = self._layout.columns(y_true, schema.classes, read.values.shape)
         schema = replace(schema, precisions=frozenset([read.precision]))
         state = VennAbersState(schema, read.values, np.array(to_numpy(labels)))
-        state.steps_in(read.precision)
+        state.fits_in(read.precision)
+        falling = [
+            cast(Labels, schema.classes).items[label]
+            for label, column in state.columns(state.values)
+            if falls_with_label(column, state.labels == label)
+        ]
+        if falling:
+            warn(
+                f"y_pred is lower for the rows of {preview(falling)} than for the others, so its "
+                "probabilities will be flat. Check the order of the columns and of classes."
+            )
         self.state_ = state
         return self
 
@@ -129,10 +174,10 @@ class VennAbers(BaseCalibrator[VennAbersState]):
         read = _in_order(as_numbers(y_pred, "y_pred"), state.schema)
         values, precision = read.beside(coarsest(*state.schema.precisions))
         lower, upper = np.empty((2, *values.shape))
-        for column, (mirrored, steps) in enumerate(state.steps_in(precision)):
-            lower[:, column] = 1 - mirrored.at(-values[:, column])
-            upper[:, column] = steps.at(values[:, column])
-        probability = upper / (1 - lower + upper)
+        by_column, shared = state.fits_in(precision)
+        for column, fits in enumerate(by_column):
+            lower[:, column], upper[:, column] = fits.at(values[:, column])
+        probability = shared.probabilities(values) if shared else merged(lower, upper)
         if state.schema.row_shape:
             probability /= probability.sum(axis=1, keepdims=True)
         found = {"lower": lower, "upper": upper, "probability": probability}
@@ -158,11 +203,15 @@ class VennAbers(BaseCalibrator[VennAbersState]):
 
     @property
     def _labels(self) -> list[Any] | None:
-        return list(self.classes.values()) if isinstance(self.classes, dict) else self.classes
+        return (
+            list(self._options.classes.values())
+            if isinstance(self._options.classes, dict)
+            else self._options.classes
+        )
 
     @property
     def _layout(self) -> Layout:
-        return Layout(numbered=isinstance(self.classes, dict))
+        return Layout(numbered=isinstance(self._options.classes, dict))
 
     def _dump_options(self, state: Any, for_file: bool) -> tuple[dict[str, Any], Any]:
         return {"classes": self._labels, "numbered": self._layout.numbered}, None
@@ -180,6 +229,12 @@ class VennAbers(BaseCalibrator[VennAbersState]):
         values = saved.floats("values", (n, *(schema.row_shape or [1])))
         labels = saved.positions("labels", (n,), len(schema.classes or ()))
         return VennAbersState(schema, values, labels)
+
+
+def _comparable(values: Array, are_probabilities: bool) -> tuple[Array, Array]:
+    """Return values that compare across rows, and flag each row's top. Logits become margins."""
+    is_top = np.arange(values.shape[1]) == values.argmax(axis=1)[:, None]
+    return values if are_probabilities else values - largest_other(values), is_top
 
 
 def _in_order(numbers: Numbers, schema: Schema) -> Finite:

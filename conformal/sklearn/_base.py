@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, TypeAlias, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.parallel import Parallel, delayed
@@ -85,9 +86,12 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
     @property
     def promise(self) -> str:
         """What the calibrator promises, in one sentence."""
+        if isinstance(self.cv, TimeSeriesSplit):
+            return "None: rows in time order are not exchangeable."
         if hasattr(self, "calibrator_"):
             return str(self.calibrator_.promise)
-        is_one_split = self._is_prefit or isinstance(self.cv, float)
+        n_splits = len(self.cv) if isinstance(self.cv, list) else getattr(self.cv, "n_splits", 0)
+        is_one_split = self._is_prefit or isinstance(self.cv, float) or n_splits == 1
         return str(self._calibrator(Calibrator if is_one_split else CrossCalibrator).promise)
 
     def evaluate(
@@ -112,8 +116,9 @@ class ConformalEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         if groups is None:
             return cast(Report, self._ask("evaluate", X, coverage_groups, y_true=y))
         result = self._ask("predict", X, coverage_groups)
-        report = judge(result, y, Terms(), groups=coverage_groups, units=groups)
         inner = getattr(self.calibrator_, "calibrator_", self.calibrator_)
+        terms = inner.state_.terms() if isinstance(inner, Calibrator) else Terms()
+        report = judge(result, y, terms, groups=coverage_groups, units=groups)
         return about(inner, report, inner.n_)
 
     def get_metadata_routing(self) -> MetadataRouter:

@@ -14,7 +14,6 @@ from conformal._inputs.features import FeatureTable
 from conformal._inputs.finite import Finite
 from conformal._reports.coverage import judge, slab_features
 from conformal._reports.report import Report, as_json
-from conformal._reports.tallies import Terms
 from conformal._results.intervals import Intervals
 from conformal._tasks.spec import ScoreSpec
 from conformal._typing import Array, ArrayLike
@@ -156,9 +155,8 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
             The report. The calibrator is not changed.
         """
         result, inner = self.predict(y_pred, features=features, groups=groups), self.calibrator_
-        terms = Terms(delta=inner.delta, in_each=() if inner.fallback else ("group",))
         table = slab_features(features, len(result))
-        report = judge(result, y_true, terms, groups=groups, features=table)
+        report = judge(result, y_true, inner.state_.terms(), groups=groups, features=table)
         options = as_json(self.get_params(deep=False))
         return replace(report, promise=self.promise, options=options, n_calibration=inner.n_)
 

@@ -249,3 +249,39 @@ def test_the_kit_reads_as_the_built_in_classes_do():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_subclass_s_attributes_never_move_a_threshold(rng):
+    class Noted(Selector):
+        delta = 0.001
+
+        def __init__(self):
+            super().__init__(recall=0.9)
+            self.recall = 0.5
+
+    rows, plain = draws.binary(rng, 200), Selector(recall=0.9)
+    noted = Noted().fit(**rows)
+    assert (noted.threshold_, noted.promise) == (plain.fit(**rows).threshold_, plain.promise)
+    assert noted.recall == 0.5
+
+
+def test_a_subclass_may_change_a_default():
+    class Strict(Margin):
+        alpha = 0.05
+
+    assert (Strict().alpha, Strict(0.2).alpha, Margin().alpha) == (0.05, 0.2, 0.1)
+
+
+def test_numpy_scalars_and_unfitted_calibrators_are_saved():
+    class Narrow(NamedTuple):
+        value: np.float32
+
+    @register_calibrator("narrow")
+    class Keeper(BaseCalibrator[Narrow]):
+        inner: Calibrator
+        promise = Holder.promise
+
+    keeper = Keeper(Calibrator("lac", 0.3))
+    keeper.state_ = Narrow(np.float32(0.1))
+    twin = reloaded(keeper)
+    assert (repr(twin.state_), repr(twin.inner)) == (repr(keeper.state_), repr(keeper.inner))

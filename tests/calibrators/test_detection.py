@@ -6,6 +6,8 @@ from matplotlib.figure import Figure
 import conformal
 from conformal import ConformalWarning, DetectionCalibrator, plots
 
+near_a_floor = pytest.mark.filterwarnings("ignore:With every detection kept")
+
 
 def images(rng, n):
     """Crowded images are easier, some objects are never found, and some detections are false."""
@@ -58,6 +60,7 @@ def test_the_promise_and_each_of_its_parts(rng):
     assert no_margins < 0.3
 
 
+@near_a_floor
 def test_a_case_worked_by_hand():
     """Nine images of one object, so each of the two parts of alpha=0.4 may lose one."""
     truths = [{"boxes": [[0, 0, 100, 100 + i]], "labels": ["cat"]} for i in range(9)]
@@ -103,6 +106,7 @@ def test_formats_tensors_and_files_give_the_same(box_format, rng, tmp_path):
         DetectionCalibrator(0.3).fit(tensors, truths)
 
 
+@near_a_floor
 def test_an_alpha_out_of_reach_names_one_within(rng):
     detections, truths = images(rng, 100)
     with pytest.raises(ValueError, match="With every detection kept") as error:
@@ -148,6 +152,7 @@ def test_a_perfect_detector_keeps_its_objects_and_its_image_size(box_format, rng
     assert (result["labels"], result["size"]) == ([1], (4, 6))
 
 
+@near_a_floor
 def test_an_overlap_of_exactly_iou_is_a_match():
     truths = [{"boxes": [[0, 0, 4, 4]], "labels": [0]}] * 19
     found = [{"boxes": [[0, 0, 4, 2]], "labels": [0], "scores": [0.7]}] * 19

@@ -29,16 +29,29 @@ def test_the_evidence_is_the_mixture_over_bets_and_beginnings(rng):
     np.testing.assert_allclose(np.exp(found), expected)
 
 
-@pytest.mark.parametrize("n_values", [10**9, 2])
-def test_false_alarms(n_values, rng):
-    """Few reference rows are where betting against a fixed calibration set goes wrong."""
-    draws, monitors = rng.integers(n_values, size=(400, 620)), []
-    for seed, values in enumerate(draws):
-        monitors.append(
-            DriftMonitor(false_alarm=0.3, seed=seed).fit(values[:20]).update(values[20:])
-        )
-    # Only the 0.89 that was staked by the end can alarm, and the capital overshoots.
-    assert 0.05 < np.mean([monitor.alarm_at_ is not None for monitor in monitors]) < 0.3
+@pytest.mark.parametrize(
+    ("n_reference", "draw"),
+    [
+        (20, lambda rng, n: rng.normal(size=n)),  # where a fixed calibration set would go wrong
+        (1000, lambda rng, n: rng.random(n) < 0.9),
+        (300, lambda rng, n: rng.random(n) < 0.99),
+    ],
+    ids=["continuous", "hits", "rare misses"],
+)
+def test_false_alarms_with_the_default_seed(n_reference, draw, rng):
+    monitor = DriftMonitor(false_alarm=0.1)
+    alarms = [
+        monitor.fit(draw(rng, n_reference)).update(draw(rng, 250)).alarm_at_ for _ in range(700)
+    ]
+    # Only the 0.87 that was staked by the end can alarm, and the capital overshoots.
+    assert 0.01 < np.mean([alarm is not None for alarm in alarms]) < 0.1
+
+
+def test_a_constant_stream_never_alarms_until_it_changes():
+    for n in range(1, 40):
+        monitor = DriftMonitor(false_alarm=0.5).fit(np.ones(n)).update(np.ones(200))
+        assert monitor.alarm_at_ is None
+    assert 200 <= monitor.update(np.zeros(30)).alarm_at_ < 215
 
 
 @pytest.mark.parametrize(("mean", "spread", "most"), [(1, 1, 60), (-1, 1, 60), (0, 2, 35)])

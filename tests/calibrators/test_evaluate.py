@@ -272,3 +272,25 @@ def test_mixed_frames_and_the_wrappers(rng):
         assert report.measured == getattr(wrapper, method)(X[400:]).contains(target[400:]).mean()
         assert report.promise == wrapper.promise and report.promise.startswith(kind_of_promise)
         assert wrapper.evaluate(X[400:], target[400:], groups=np.arange(600) // 3).overall.n == 200
+
+
+def test_promises_in_parts_say_so(rng):
+    y, units = rng.normal(size=(600, 2)), np.arange(600) // 3
+    calibrator = Calibrator("absolute_difference", joint=False, per_unit="all", delta=0.1)
+    promise = calibrator.fit(0 * y, y, units=units).promise
+    assert "in each output by itself" in promise and "not for all of them at once" in promise
+    detector = OutlierDetector(outliers="high", delta=0.1).fit(y[:, 0], groups=units % 2)
+    assert "not for all of them at once" in detector.promise
+
+
+def test_groups_are_judged_with_a_fallback_and_through_a_wrapper(rng):
+    groups, y = np.r_[np.arange(5000) % 50, 99], rng.normal(size=5001)
+    X, new = np.zeros((5001, 1)), np.where(groups == 0, 9, 0.9 * y)
+    options = {"cv": "prefit", "calibrator_params": {"fallback": "marginal"}}
+    model = ConformalRegressor(LinearRegression().fit(X, y), **options)
+    model.fit(X, y, coverage_groups=groups)
+    for units in None, np.arange(5001):
+        report = model.evaluate(X, new, coverage_groups=groups, groups=units)
+        assert not report.consistent and "in the group 0" in report.verdict
+    groups[:20] = 99  # which fell back, and so has no promise of its own
+    assert model.evaluate(X, np.where(groups == 99, 9, 0.9 * y), coverage_groups=groups).consistent

@@ -25,6 +25,7 @@ def test_p_values_count_the_stranger_rows_of_the_same_group(sign, rng):
 
 
 @pytest.mark.parametrize("n_values", [10**9, 30])
+@pytest.mark.filterwarnings("ignore:.*tie at the strangest score")
 def test_the_false_alarm_rate(n_values, rng):
     draws = rng.integers(n_values, size=(1500, 2, 39))
     rate = np.mean([high(0.1).fit(old).predict(new) for old, new in draws])
@@ -71,6 +72,7 @@ def test_too_few_rows_are_named(rng):
 
 
 @pytest.mark.parametrize("value", [0.1, 0.7])  # one rounds up in float32, and one down
+@pytest.mark.filterwarnings("ignore:.*tie at the strangest score")
 def test_a_tie_survives_another_precision(value):
     tie = np.full(50, value)
     for old, new in (tie, np.float32(tie)), (np.float32(tie), tie):

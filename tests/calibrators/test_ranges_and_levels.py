@@ -139,8 +139,10 @@ def test_several_levels_score_the_rows_once(rng):
 
 def test_levels_stay_nested_where_a_group_begins_to_fall_back():
     y, groups = np.r_[np.full(5, 50), np.ones(200)], ["hard"] * 5 + ["easy"] * 200
-    calibrator = Calibrator("absolute_difference", fallback="marginal").fit(0 * y, y, groups=groups)
-    by_level = calibrator.predict([0], alpha=[0.05, 0.5], groups=["hard"])
+    with pytest.warns(ConformalWarning, match='Use fallback="pooled"'):
+        calibrator = Calibrator("absolute_difference", fallback="marginal")
+        calibrator.fit(0 * y, y, groups=groups)
+        by_level = calibrator.predict([0], alpha=[0.05, 0.5], groups=["hard"])
     assert [result.upper[0] for result in by_level.values()] == pytest.approx([50, 50])
 
 

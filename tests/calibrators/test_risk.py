@@ -118,7 +118,8 @@ def test_other_forms_of_input(rng):
     assert masked.tolist() == [[False, True, True]]
     with pytest.warns(ConformalWarning, match="at least 9"):
         assert RiskCalibrator().fit(probs[:8], truth[:8]).predict(probs).all()
-    assert not RiskCalibrator().fit(probs, 0 * truth).predict(probs).any()
+    with pytest.warns(ConformalWarning, match="100% of the calibration rows have no true entry"):
+        assert not RiskCalibrator().fit(probs, 0 * truth).predict(probs).any()
 
 
 @pytest.mark.parametrize(("method", "needed"), [("crc", 9), ("rcps", 22)])

@@ -13,6 +13,7 @@ def refit(x, y, new, label):
     return [fit[-1] for fit in fits]
 
 
+@pytest.mark.filterwarnings("ignore:y_pred is lower for the rows")
 @pytest.mark.parametrize("n_values", [1, 4, 12, 1000])
 @pytest.mark.parametrize("slope", [-1, 0, 1, 50])
 def test_it_equals_two_isotonic_fits(n_values, slope, rng):

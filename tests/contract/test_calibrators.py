@@ -1,5 +1,6 @@
 """The contract, over every registered calibrator; and calibrators that break each of its rules."""
 
+import dataclasses
 import inspect
 import io
 import json
@@ -30,6 +31,7 @@ from conformal import (
     Selector,
     VennAbers,
     check_calibrator,
+    kit,
     register_calibrator,
 )
 from conformal._checks.trial import trial_of
@@ -224,3 +226,22 @@ def test_the_check_needs_a_registered_class():
 
     with pytest.raises(AssertionError, match=r"saving.*Unregistered is not registered"):
         check_calibrator(Unregistered(), draws.points)
+
+
+@dataclasses.dataclass
+class Ends:
+    by_side: dict
+    margin: float
+
+
+class OwnResult(Margin):
+    def predict(self, y_pred):
+        ends = super().predict(y_pred)
+        return Ends({"low": ends.lower, "high": ends.upper}, self.state_.margin)
+
+    def evaluate(self, y_pred, y_true):
+        return kit.coverage_report(self, super().predict(y_pred), y_true)
+
+
+def test_the_check_takes_any_result_and_a_strict_level():
+    check_calibrator(register_calibrator("own")(OwnResult)(0.001), draws.points)

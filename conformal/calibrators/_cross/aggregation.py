@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformal._arrays import as_columns
+from conformal._arrays import as_columns, to_numpy
 from conformal._inputs.batch import Batch, Block
 from conformal._results.base import Result
 from conformal._results.basis import Basis
@@ -39,8 +39,9 @@ class Folds:
         return width * (self._n if expands else self._n_folds)
 
     def result(
-        self, task: Task[Any], batch: Batch, blocks: Iterable[Block], target: Target
+        self, task: Task[Any], batch: Batch, blocks: Iterable[Block], target: Target, looser: Any
     ) -> Result:
+        """Return the result at one level. Sets hold those of a `looser` level, if one is given."""
         # A label stays if at least this many calibration rows look as strange as it does.
         votes, basis = self._n + 1 - target.rank(self._n), Basis(target.alpha, self._n)
         with np.errstate(all="ignore"):
@@ -49,6 +50,8 @@ class Folds:
                 is_nan = np.empty(batch.n_rows, bool)
                 for block in blocks:
                     mask[block.rows], is_nan[block.rows] = self._sets(task, block, votes)
+                if looser is not None:
+                    mask |= to_numpy(looser.mask)
                 return task.wrap(batch, mask, is_nan, basis)
             assert isinstance(task, IntervalTask)
             ends = np.empty((2, batch.n_rows, task.n_outputs))

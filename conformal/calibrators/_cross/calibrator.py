@@ -141,7 +141,7 @@ class CrossCalibrator(WithSharedOptions[CrossState], Generic[ResultType]):
         """What is promised, in one sentence."""
         rows = f"{self.n_:,} rows" if self._core.state else "rows"
         return (
-            f"Approximate: about {rows_covered(self.alpha, self.joint)}, and at least "
+            f"Approximate: about {rows_covered(self.alpha, self._options.joint)}, and at least "
             f"{percent(max(1 - 2 * self.alpha, 0))} less a small term, if new rows are "
             f"exchangeable with the {rows} of fit, each predicted by models that had not seen it."
         )
@@ -245,17 +245,20 @@ class CrossCalibrator(WithSharedOptions[CrossState], Generic[ResultType]):
         # The least precise of the models decides the allowance for rounding.
         batch = max(batches, key=lambda batch: batch.rounding.total if batch.rounding else 0)
 
-        def at_level(level: float) -> Any:
+        def at_level(level: float, looser: Any = None) -> Any:
             target, n = Target(level, shares=task.shares), len(state.scores)
             if level != self.alpha:
                 target.warn_if_too_few(n)
             if batch.rounding:
                 pooled = column_thresholds(state.scores, target.rank(n))
                 task.warn_if_inflated(batch, ThresholdTable(pooled[None], None, Basis()))
-            return state.folds.result(task, batch, _blocks(state, batches, batch), target)
+            return state.folds.result(task, batch, _blocks(state, batches, batch), target, looser)
 
         if is_several(alpha):
-            return {key: at_level(level) for key, level in read_levels(alpha).items()}
+            levels, results, looser = read_levels(alpha), {}, None
+            for key in sorted(levels, reverse=True):
+                results[key] = looser = at_level(levels[key], looser)
+            return {key: results[key] for key in levels}
         return cast(ResultType, at_level(self.alpha if alpha is None else read_level(alpha)))
 
     def evaluate(
@@ -281,7 +284,9 @@ class CrossCalibrator(WithSharedOptions[CrossState], Generic[ResultType]):
             The report. The calibrator is not changed.
         """
         if folds is not None:
-            y_pred = [self._spec.read(y_pred)] * len(self.state_.models)
+            numbers = self._spec.read(y_pred)
+            read_labels(folds, "folds", len(numbers.values))
+            y_pred = [numbers] * len(self.state_.models)
         result: Any = self.predict(y_pred, ids=ids)
         return about(self, judge(result, y_true, Terms()), self.n_)
 

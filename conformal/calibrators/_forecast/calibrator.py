@@ -83,7 +83,7 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
     @property
     def promise(self) -> str:
         """What is promised, in one sentence."""
-        levels = " and ".join(percent(1 - alpha) for alpha in self._options.alphas)
+        levels = " and ".join(percent(1 - alpha) for alpha in self._settings.alphas)
         return (
             f"Approximate: about {levels} of actuals are covered at each horizon, on average over "
             "series and times, if their scaled errors stay like the recent ones."
@@ -109,7 +109,7 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
         Returns:
             This calibrator.
         """
-        options, frame = self._options, LongFrame(backtest, "backtest")
+        options, frame = self._settings, LongFrame(backtest, "backtest")
         actual = read_targets(frame, options)
         n_known = int(np.count_nonzero(~np.isnan(actual)))
         target = Target(min(options.alphas), counted="past errors")
@@ -166,7 +166,7 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
         Returns:
             This calibrator.
         """
-        options, frame = self._options, LongFrame(actuals, "actuals")
+        options, frame = self._settings, LongFrame(actuals, "actuals")
         frame.require(series=options.series, time=options.time)
 
         def advance(_: ForecastState | None) -> ForecastState:
@@ -216,13 +216,13 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
         return about(self, replay_report(bands, self.state_), self.state_.n_errors)
 
     @property
-    def _options(self) -> ForecastOptions:
+    def _settings(self) -> ForecastOptions:
         return options_as(ForecastOptions, self)
 
     def _with_bands(
         self, state: ForecastState, forecasts: Any, *, keep: bool
     ) -> tuple[ForecastState, Any]:
-        options, frame = self._options, LongFrame(forecasts, "forecasts")
+        options, frame = self._settings, LongFrame(forecasts, "forecasts")
         placed = place(frame, options, state.schema)
         state = state.with_series(placed.schema.numbering)
         grid = state.model.history.with_known_origins(placed.grid)
@@ -251,4 +251,4 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
         return state.dump()
 
     def _restore_state(self, saved: Saved, task: Any) -> ForecastState:
-        return ForecastState.restore(saved, self._options)
+        return ForecastState.restore(saved, self._settings)

@@ -142,15 +142,15 @@ class OnlineCalibrator(WithSharedOptions[OnlineState], Generic[ResultType]):
 
     def check_options(self) -> None:
         """Refuse options that do not go together. The constructor calls this."""
-        if self.method == "dtaci" and self.step is not None:
+        if self._options.method == "dtaci" and self._options.step is not None:
             raise ValueError('method="dtaci" chooses its own step. Leave step out, or use "aci".')
 
     @property
     def promise(self) -> str:
         """What is promised, in one sentence."""
         return (
-            f"Long-run: {rows_covered(self.alpha, self.joint)} over the whole of each series, "
-            "whatever the data, if update gets every label; no one row or stretch has a promise."
+            f"Long-run: {rows_covered(self.alpha, self._options.joint)} over the whole of each "
+            "series, whatever the data, if update gets every label; no one stretch has a promise."
         )
 
     @property
@@ -296,20 +296,25 @@ class OnlineCalibrator(WithSharedOptions[OnlineState], Generic[ResultType]):
         else:
             misses = task.misses(issued, y_true, data.n_rows)
             rows_then = check_receipt(state, batch, issued)
-            if rows_then is None and self.method == "pid" and self.step is None:
+            if rows_then is None and self._options.method == "pid" and self._options.step is None:
                 warn_if_lag_is_hidden(state, batch, issued)
         _warn_of_overshoot(state.rule, data)
         return state.advanced(task, data, misses, rows_then)
 
     def _start(self, task: Task[Any], data: CalibrationData) -> OnlineState:
         target = Target(self.alpha, shares=task.shares)
-        if self.window is not None and self.window < target.rows_needed:
-            raise ValueError(target.too_few(f"window={self.window} keeps fewer"))
+        if self._options.window is not None and self._options.window < target.rows_needed:
+            raise ValueError(target.too_few(f"window={self._options.window} keeps fewer"))
         return OnlineState(task, self._rule(task), self.alpha).advanced(task, data, None)
 
     def _rule(self, task: Task[Any]) -> Rule:
-        kind, alpha = _RULES[self.method], as_fraction(self.alpha) / task.shares
-        return kind(alpha, self.step or kind.default_step, self.window, self.step is None)
+        kind, alpha = _RULES[self._options.method], as_fraction(self.alpha) / task.shares
+        return kind(
+            alpha,
+            self._options.step or kind.default_step,
+            self._options.window,
+            self._options.step is None,
+        )
 
     def _warn_of_short_series(self, task: Task[Any], data: CalibrationData) -> None:
         target = Target(self.alpha, shares=task.shares)

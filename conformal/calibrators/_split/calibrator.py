@@ -11,7 +11,6 @@ from conformal._inputs.per_row import without_none
 from conformal._options import Level, is_several, read_level, read_levels
 from conformal._reports.coverage import judge
 from conformal._reports.report import Report, about
-from conformal._reports.tallies import Terms
 from conformal._results.boxes import Boxes
 from conformal._results.distributions import Distributions
 from conformal._results.intervals import Intervals
@@ -43,7 +42,7 @@ if TYPE_CHECKING:
 class _Keywords(SharedKeywords, total=False):
     class_conditional: bool | Literal["clustered"]
     class_alpha: Mapping[Any, float] | None
-    fallback: Literal["marginal"] | None
+    fallback: Literal["pooled", "marginal"] | None
     delta: float | None
     class_axis: int | None
     ignore_label: int | str | None
@@ -75,8 +74,9 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         class_conditional: Cover each class by itself, or each "clustered" pool of like classes.
         class_alpha: Levels of their own for some classes, as `{"fraud": 0.01}`. The others get
             `alpha`. It implies `class_conditional`.
-        fallback: With "marginal", a group, class or cluster that is unseen, or too small for a
-            finite threshold, takes that of all rows. It then has no guarantee of its own.
+        fallback: For a group, class or cluster that is unseen, or too small for a finite threshold.
+            With "pooled", all such share a threshold that is set on their own rows. With
+            "marginal", they take that of all rows. None of them has a guarantee of its own.
         delta: Reach the coverage with probability 1 - delta over the calibration rows.
         class_axis: Where the classes are: -1 in (batch, tokens, K), or 1 in (batch, K, height,
             width). Each entry of the first axis is then a unit, and takes the per-row arguments.
@@ -89,7 +89,7 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         scores_: The calibration scores.
         n_: The number of calibration rows, or units.
         effective_n_: What they are worth, after weights or clustering.
-        fallback_: Those that took the threshold of all rows.
+        fallback_: Those that fell back.
         classes_: The label of each column; None in regression.
 
     >>> calibrator = Calibrator("absolute_difference", alpha=0.25).fit([0, 0, 0], [1, -2, 3])
@@ -103,7 +103,7 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
     _: KW_ONLY
     class_conditional: Literal["clustered"] | bool = False
     class_alpha: dict[Any, Level] | None = None
-    fallback: Literal["marginal"] | None = None
+    fallback: Literal["pooled", "marginal"] | None = None
     delta: Level | None = None
     class_axis: int | None = None
     ignore_label: int | str | None = None
@@ -180,7 +180,7 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
 
     @property
     def fallback_(self) -> list[Any]:
-        """The groups, classes or (group, class) pairs that took the threshold of all rows."""
+        """The groups, classes or (group, class) pairs that fell back."""
         return self.state_.quantiles.fallen_back(self.alpha)
 
     def fit(
@@ -341,11 +341,11 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         Returns:
             The report. The calibrator is not changed.
         """
-        state, guarantee = self.state_, self._guarantee
+        state = self.state_
         # A subclass's own predict may take none of these.
         per_row = without_none({"groups": groups, "weights": weights, "ids": ids})
         result: Any = self.predict(y_pred, **per_row)
-        terms = Terms(delta=guarantee.delta, in_each=guarantee.parts_promised, weights=weights)
+        terms = state.terms()._replace(weights=weights)
         return about(self, judge(result, y_true, terms, groups=groups, units=units), state.n_rows)
 
     def predict_distribution(

@@ -16,12 +16,12 @@ def cluster_classes(
 ) -> tuple[Array, Array]:
     """Return each class's cluster, and the rows that were left unseen for the thresholds.
 
-    Classes with too few rows to describe form the last cluster together.
+    A class that fills a cluster by itself gets one. Classes with too few rows to describe form the
+    last cluster together.
     """
     needed = Target(min(alpha, 0.1)).rows_needed
     counts = np.bincount(labels, minlength=n_classes)
-    typical = max(counts.min(), needed)
-    n_common = np.count_nonzero(counts >= typical)
+    n_common = int(np.count_nonzero(counts >= needed))
     # The paper's rule: spend a share on clustering that leaves each cluster about 150 rows.
     share = n_common / (_ROWS_A_CLUSTER / 2 + n_common)
     spent = noise.uniform(noise.hash_ids(np.arange(len(scores))), seed) < share
@@ -29,13 +29,23 @@ def cluster_classes(
     by_class = SortedScores(scores[spent], labels[spent], n_classes)
     levels = sorted({*_QUANTILE_LEVELS, alpha})
     profiles = np.stack([by_class.thresholds(Target(level)) for level in levels], axis=1)
-    described = np.isfinite(profiles).all(axis=1)
-    n_clusters = min(max(1, int(share * typical / 2)), int(described.sum()))
-    clusters = np.full(n_classes, n_clusters)
-    if n_clusters:
+    is_alone = counts * (1 - share) >= _ROWS_A_CLUSTER
+    described = np.isfinite(profiles).all(axis=1) & ~is_alone
+    clusters = np.zeros(n_classes, int)
+    if described.any():
+        wanted = _clusters_wanted(counts[(counts >= needed) & ~is_alone], share, n_common)
+        n_clusters = min(max(1, wanted), int(described.sum()))
         weights = np.sqrt(by_class.sizes[described])
         clusters[described] = _k_means(profiles[described], weights, n_clusters)
+        clusters[~described] = n_clusters
+    clusters[is_alone] = clusters.max() + 1 + np.arange(is_alone.sum())
     return clusters, ~spent
+
+
+def _clusters_wanted(counts: Array, share: float, n_common: int) -> int:
+    """The paper's number, which goes by the smallest class. A rare one must not decide it."""
+    usual = counts[counts >= np.median(counts.repeat(counts)) / 3]
+    return int(share * usual.min() / 2 * (len(usual) / n_common))
 
 
 def _k_means(points: Array, weights: Array, n_clusters: int) -> Array:

@@ -45,7 +45,7 @@ class CQRCalibrator(Calibrator[Intervals]):
         delta: float | None = None,
         bounds: tuple[float | None, float | None] | None = None,
         integer: bool = False,
-        fallback: Literal["marginal"] | None = None,
+        fallback: Literal["pooled", "marginal"] | None = None,
         per_unit: Literal["share", "all"] = "share",
     ) -> None:
         super().__init__(

@@ -21,13 +21,6 @@ class Guarantee(NamedTuple):
     delta: float | None
     per_unit: str
 
-    @property
-    def parts_promised(self) -> tuple[str, ...]:
-        """Whether each "group" and each "class" has a promise of its own."""
-        if self.fallback:
-            return ()
-        return ("group", "class") if self.class_conditional is True else ("group",)
-
     def check(self, spec: ScoreSpec) -> None:
         """Refuse options that do not go together."""
         if self.class_alpha is not None and self.class_conditional == "clustered":

@@ -1,7 +1,13 @@
 """Says what a split calibrator promises."""
 
 from conformal._tasks.options import SharedOptions
-from conformal.calibrators._promises import exact, exchangeable, percent, rows_covered
+from conformal.calibrators._promises import (
+    NOT_ALL_AT_ONCE,
+    exact,
+    exchangeable,
+    percent,
+    rows_covered,
+)
 from conformal.calibrators._split.guarantee import Guarantee
 from conformal.calibrators._split.state import SplitState
 
@@ -11,11 +17,13 @@ def describe(guarantee: Guarantee, options: SharedOptions, state: SplitState | N
     has_units = "units" in given or options.class_axis is not None or guarantee.per_unit == "all"
     coverage = percent(1 - guarantee.alpha)
     if not has_units:
-        claim = f"at least {rows_covered(guarantee.alpha, options.joint)}"
+        claim = f"at least {rows_covered(guarantee.alpha, joint=True)}"
     elif guarantee.per_unit == "all":
         claim = f"at least {coverage} of new units are covered in all their rows"
     else:
         claim = f"at least {coverage} of a new unit's rows are covered"
+    if not options.joint:
+        claim += ", in each output by itself"
     if guarantee.class_conditional:
         claim += (
             ", in each class"
@@ -30,8 +38,12 @@ def describe(guarantee: Guarantee, options: SharedOptions, state: SplitState | N
     condition = exchangeable(state.n_rows if state else None, "units" if has_units else "rows")
     if "weights" in given:
         condition += ", apart from a shift that the weights describe exactly"
+    if guarantee.delta and (guarantee.class_conditional or "groups" in given or not options.joint):
+        condition += NOT_ALL_AT_ONCE
     if guarantee.fallback:
         condition += "; a group or class that is unseen or too small falls back, and has no promise"
+    if guarantee.fallback == "pooled":
+        condition += f", but all such together get about {coverage}"
     if options.absent_label is not None:
         condition += "; absent truths are misses, and their share must be well below alpha"
     return exact(claim, condition, guarantee.delta)

@@ -11,6 +11,7 @@ from conformal._arrays import as_columns, row_blocks
 from conformal._errors import describe_rows, warn
 from conformal._inputs.batch import Batch, Block
 from conformal._results.basis import Basis
+from conformal._stats.findings import warn_of_floor
 from conformal._stats.ranks import Target
 from conformal._stats.search import column_thresholds
 from conformal._stats.sorted_scores import SortedScores, TwoRuns, WeightedScores
@@ -20,6 +21,7 @@ from conformal._tasks.thresholds import Thresholds, ThresholdTable
 from conformal._typing import Array, Widener
 from conformal.calibrators._split.cells import Cells, SparseCells
 from conformal.calibrators._split.clustering import cluster_classes
+from conformal.calibrators._split.fallback import Fallback
 from conformal.calibrators._split.guarantee import Guarantee
 
 _LEVELS_REMEMBERED = 16
@@ -68,12 +70,13 @@ class Quantiles:
         p = self.sorted.p_values(scores, cells, own, self._task.shares, widen)
         if self._guarantee.fallback:
             components = np.broadcast_to(self._components[cells], scores.shape)
-            marginal = self.marginal.p_values(scores, components, own, self._task.shares, widen)
-            return np.where(self._are_small(self._guarantee.alpha)[cells], marginal, p)
+            fallback = self._fallback(self._guarantee.alpha)
+            shared = fallback.scores.p_values(scores, components, own, self._task.shares, widen)
+            return np.where(fallback.is_small[cells], shared, p)
         return p
 
     def fallen_back(self, alpha: float) -> list[Any]:
-        """Name the groups, classes or pairs of them that take the threshold of all rows."""
+        """Name the groups, classes or pairs of them that fall back."""
         classes = None if self.data.labels is None else self._task.schema.classes
         if not self._guarantee.fallback or not (self.groups or classes):
             return []
@@ -91,7 +94,7 @@ class Quantiles:
         """Answer for a few more rows without another pass over these, if that can be done."""
         if type(self) is not Quantiles or self.n_rows < max(_FEW_ROWS, recent.n_rows**2 / 16):
             return None
-        if isinstance(self.cells, SparseCells):
+        if isinstance(self.cells, SparseCells) or self._guarantee.fallback == "pooled":
             return None
         if self.groups is not None and recent.per_row.groups is not None:
             groups = recent.per_row.groups.among(self.groups)
@@ -100,11 +103,23 @@ class Quantiles:
             recent = recent._replace(per_row=recent.per_row._replace(groups=groups))
         return _WithRecentRows(self._task, self._guarantee, self, recent)
 
-    def warn_if_unbounded(self, alpha: float) -> None:
+    def warn_of_shortfalls(self, alpha: float) -> None:
+        """Warn of infinite thresholds, or else of what may keep finite ones from their promise."""
+        by_cell = self._level(alpha)[0]
+        if not (np.isfinite(by_cell).all() or np.isfinite(by_cell[self.cells.uses() > 0]).all()):
+            self._warn_of_unbounded(alpha)
+            return
+        if self._task.layout.absent_label is not None:
+            n_absent, sizes = self._n_infinite()
+            has_own = ~self._are_small(alpha)
+            remedy = "Add candidates or calibration rows, or raise alpha."
+            warn_of_floor(n_absent[has_own], sizes[has_own], alpha, "The truth is absent", remedy)
+        if self._guarantee.fallback:
+            self._fallback(alpha).warn_if_unfit(by_cell)
+
+    def _warn_of_unbounded(self, alpha: float) -> None:
         """Issue one warning for all the thresholds that are infinite for want of rows."""
         by_cell = self._level(alpha)[0]
-        if np.isfinite(by_cell).all() or np.isfinite(by_cell[self.cells.uses() > 0]).all():
-            return
         short, uses = self._is_short(by_cell, alpha), self.cells.uses()
         target = self.target(
             self._cell_levels(alpha)[short].min(initial=1) if short.any() else alpha
@@ -145,17 +160,18 @@ class Quantiles:
 
     @cached_property
     def sorted(self) -> Any:
-        return SortedScores(*by_cell(self.data, self.cells), self.cells.count)
+        return self._scores_in(by_cell(self.data, self.cells)[1], self.cells.count)
 
     def _level(self, alpha: float) -> tuple[Array, ThresholdTable]:
         level = self._levels.get(alpha)
         if level is None:
-            by_cell = self._at_own_levels(alpha, self._thresholds)
+            by_cell, if_unseen = self._at_own_levels(alpha, self._thresholds), None
             if self._guarantee.fallback:
-                marginal = self._at_own_levels(
-                    alpha, lambda at: self.marginal.thresholds(at)[self._components]
+                fallback = self._fallback(alpha)
+                shared = self._at_own_levels(
+                    alpha, lambda at: fallback.scores.thresholds(at)[self._components]
                 )
-                by_cell = np.where(self._are_small(alpha), marginal, by_cell)
+                by_cell, if_unseen = np.where(fallback.is_small, shared, by_cell), fallback.warning
             basis = Basis(
                 alpha,
                 self.n_rows,
@@ -165,10 +181,8 @@ class Quantiles:
             )
             if len(self._levels) >= _LEVELS_REMEMBERED:
                 self._levels.clear()
-            self._levels[alpha] = level = (
-                by_cell,
-                ThresholdTable(self.cells.spread(by_cell), self.groups, basis),
-            )
+            table = ThresholdTable(self.cells.spread(by_cell), self.groups, basis, if_unseen)
+            self._levels[alpha] = level = by_cell, table
         return level
 
     def _class_levels(self, alpha: float) -> tuple[float, ...] | None:
@@ -198,14 +212,44 @@ class Quantiles:
         """Flag the cells with too few rows for a finite threshold."""
         return self.sorted.sizes < self._at_own_levels(alpha, lambda target: target.rows_needed)
 
+    def _fallback(self, alpha: float) -> Fallback:
+        is_small, target = self._are_small(alpha), self.target(self._cell_levels(alpha).min())
+        n_small = int(self.sorted.sizes[is_small].sum()) // self._task.n_components
+        fallback = Fallback(is_small, n_small, self.marginal, target, self.sorted)
+        if self._guarantee.fallback == "marginal":
+            return fallback
+        pool = self._pool(is_small)
+        if pool.sizes[0] >= target.rows_needed:
+            return fallback._replace(scores=pool, is_pooled=True)
+        effect = "So they take the threshold of all rows, and may be covered far less."
+        warning = target.too_few(
+            f"the small groups or classes together have {pool.sizes[0]}", effect
+        )
+        return fallback._replace(warning=warning)
+
+    def _pool(self, is_small: Array) -> Any:
+        """The rows of the small cells, with a cell for each component; and then the other rows."""
+        width, cells = self._task.n_components, by_cell(self.data, self.cells)[1]
+        return self._scores_in(self._components[cells] + width * ~is_small[cells], 2 * width)
+
+    def _scores_in(self, cells: Array, n_cells: int) -> Any:
+        """`cells` has an entry for each component of each row."""
+        return SortedScores(self.data.scores.ravel(), cells, n_cells)
+
+    def _n_infinite(self) -> tuple[Array, Array]:
+        """Return how many scores of each cell are infinite, and how many it has."""
+        cells = np.arange(self.cells.count)
+        return self.sorted.n_as_strange(np.full(len(cells), np.inf), cells, None), self.sorted.sizes
+
     @cached_property
     def _components(self) -> Array:
         return self.cells.columns() if self.data.labels is None else np.zeros(self.cells.count, int)
 
     @cached_property
-    def marginal(self) -> SortedScores:
+    def marginal(self) -> Any:
         """All the rows, with a cell for each component."""
-        return _by_component(self.data)
+        width = self._task.n_components
+        return self._scores_in(np.tile(np.arange(width), self.data.n_rows), width)
 
     @cached_property
     def _cell_sizes(self) -> Any:
@@ -308,6 +352,11 @@ class WeightedQuantiles(Quantiles):
 
     def _is_short(self, thresholds: Array, alpha: float) -> Array:
         return np.isinf(thresholds)
+
+    def _n_infinite(self) -> tuple[Array, Array]:
+        cells, sizes = np.arange(self.cells.count), np.ravel(self._cell_sizes)
+        shares = self.sorted.p_values(np.full(len(cells), np.inf), cells, 0.0, 1, None)
+        return shares * sizes, sizes
 
 
 class _WithRecentRows(Quantiles):

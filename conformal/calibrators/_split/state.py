@@ -12,6 +12,7 @@ from conformal._inputs.containers import as_array
 from conformal._inputs.labels import Coded, Labels
 from conformal._inputs.per_row import PerRow
 from conformal._options import read_level
+from conformal._reports.tallies import Terms
 from conformal._tasks.data import CalibrationData, piled
 from conformal._tasks.signed import Signed
 from conformal._tasks.task import Task
@@ -105,7 +106,7 @@ class SplitState:
     def at_level(self, alpha: float) -> Quantiles:
         """Return the quantiles, with a warning if any is infinite; at the own level, only once."""
         if alpha not in self.warned:
-            self.quantiles.warn_if_unbounded(alpha)
+            self.quantiles.warn_of_shortfalls(alpha)
             if alpha == self.guarantee.alpha:
                 self.warned.add(alpha)
         return self.quantiles
@@ -117,6 +118,18 @@ class SplitState:
     @cached_property
     def own_thresholds(self) -> Thresholds:
         return self.thresholds(self.guarantee.alpha)
+
+    def terms(self) -> Terms:
+        """Say which groups and classes have a promise of their own, for a report."""
+        guarantee, groups = self.guarantee, self.quantiles.groups
+        promised = {"group": groups, "class": self.task.schema.classes}
+        if guarantee.class_conditional is not True:
+            del promised["class"]
+        own = {kind: set(labels.items) for kind, labels in promised.items() if labels}
+        for fallen in self.quantiles.fallen_back(guarantee.alpha):
+            for keys, key in zip(own.values(), fallen if len(own) > 1 else [fallen], strict=False):
+                keys.discard(key)
+        return Terms(delta=guarantee.delta, in_each=tuple(own), only=own)
 
     def signed(self, batch: Batch) -> Signed:
         with np.errstate(all="ignore"):

@@ -14,7 +14,7 @@ from conformal._tasks.data import CalibrationData
 from conformal._tasks.task import Task
 from conformal._typing import Array, Widener
 from conformal.calibrators._split.guarantee import Guarantee
-from conformal.calibrators._split.quantiles import Quantiles, by_cell
+from conformal.calibrators._split.quantiles import Quantiles
 
 
 class UnitQuantiles(Quantiles):
@@ -33,15 +33,6 @@ class UnitQuantiles(Quantiles):
         super().__init__(task, guarantee, runs)
         self.parts, self._units = tuple(parts), runs.unit_codes()
         self.n_rows = int(np.count_nonzero(np.bincount(self._units)))
-
-    @cached_property
-    def sorted(self) -> Any:
-        return self._scores_in(by_cell(self.data, self.cells)[1], self.cells.count)
-
-    @cached_property
-    def marginal(self) -> Any:
-        width = self._task.n_components
-        return self._scores_in(np.tile(np.arange(width), self.data.n_rows), width)
 
     def _scores_in(self, cells: Array, n_cells: int) -> Any:
         """`cells` has an entry for each component of each run."""
@@ -72,6 +63,13 @@ class _Shares:
         n_rows = sum(part.n_rows for part in self._parts)
         allowed = allowed_loss(target.alpha / target.shares, self.sizes)
         return share_thresholds(self._blocks, allowed, n_rows)
+
+    def n_as_strange(self, scores: Array, cells: Array, widen: None) -> Array:
+        """Sum the shares at or above one score for each cell, in one pass."""
+        blocks = self._blocks()
+        return sum(
+            np.bincount(at, shares * (own >= scores[at]), len(cells)) for own, at, shares in blocks
+        )
 
     def p_values(
         self, scores: Array, cells: Array, weights: Array, shares: int, widen: Widener | None
