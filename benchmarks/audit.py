@@ -73,7 +73,7 @@ ABSOLUTE = "absolute_difference"
 SUBJECTS = {
     "Calibrator, sets": Subject(Calibrator("lac"), World.classes, baselines.set_size, 9, CLASSES),
     "Calibrator, clustered": Subject(
-        Calibrator("lac", class_conditional="clustered", fallback="pooled"),
+        Calibrator("lac", class_conditional="clustered", fallback="marginal"),
         World.classes,
         baselines.set_size,
         12,
@@ -87,25 +87,25 @@ SUBJECTS = {
         ("near a floor",),
     ),
     "Calibrator, intervals": Subject(
-        Calibrator(ABSOLUTE), World.points, baselines.width, 9, POINTS
+        Calibrator(ABSOLUTE), World.points, baselines.winkler, 9, POINTS
     ),
     "Calibrator, pooled": Subject(
-        Calibrator(ABSOLUTE, fallback="pooled"), with_small_groups, baselines.width, 60, POINTS
+        Calibrator(ABSOLUTE, fallback="pooled"), with_small_groups, baselines.winkler, 60, POINTS
     ),
     "CQRCalibrator": Subject(
-        conformal.CQRCalibrator(), World.quantiles, baselines.width, 9, POINTS
+        conformal.CQRCalibrator(), World.quantiles, baselines.winkler, 9, POINTS
     ),
     "ConditionalCalibrator": Subject(
-        conformal.ConditionalCalibrator(ABSOLUTE), by_features, baselines.width, 30, POINTS
+        conformal.ConditionalCalibrator(ABSOLUTE), by_features, baselines.winkler, 30, POINTS
     ),
     "CrossCalibrator": Subject(
-        conformal.CrossCalibrator(ABSOLUTE), by_folds, baselines.width, 9, POINTS
+        conformal.CrossCalibrator(ABSOLUTE), by_folds, baselines.winkler, 9, POINTS
     ),
     "OnlineCalibrator": Subject(
-        conformal.OnlineCalibrator(ABSOLUTE), World.points, baselines.width, 9, POINTS
+        conformal.OnlineCalibrator(ABSOLUTE), World.points, baselines.winkler, 9, POINTS
     ),
     "ForecastCalibrator": Subject(
-        conformal.ForecastCalibrator(), World.backtest, baselines.forecast_width, 12, POINTS
+        conformal.ForecastCalibrator(), World.backtest, baselines.forecast_winkler, 12, POINTS
     ),
     "RiskCalibrator": Subject(
         conformal.RiskCalibrator(), World.masks, baselines.entries_kept, 9, MASKS
@@ -212,6 +212,6 @@ def rows(names, n_runs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SUBJECTS))
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=200)
     arguments = parser.parse_args()
     print_table(["", *WORLDS], rows(arguments.names, arguments.runs))

@@ -21,15 +21,19 @@ def set_size(fitted, answer, old, new):
     return answer.sizes.mean(), (1 - new["y_pred"] <= quantile(scores, 0.1)).sum(axis=1).mean()
 
 
-def width(fitted, answer, old, new):
+def winkler(fitted, answer, old, new):
     """Beside one width from the absolute errors."""
-    centres = old["y_pred"].reshape(len(old["y_true"]), -1).mean(axis=1)
-    return answer.width.mean(), 2 * quantile(np.abs(old["y_true"] - centres), 0.1)
+    before, now = (
+        rows["y_pred"].reshape(len(rows["y_true"]), -1).mean(axis=1) for rows in (old, new)
+    )
+    margin, y = quantile(np.abs(old["y_true"] - before), 0.1), new["y_true"]
+    return _winkler(answer.lower, answer.upper, y), _winkler(now - margin, now + margin, y)
 
 
-def forecast_width(fitted, answer, old, new):
-    errors = np.abs(old["backtest"].y - old["backtest"].forecast)
-    return (answer["hi-90"] - answer["lo-90"]).mean(), 2 * quantile(errors, 0.1)
+def forecast_winkler(fitted, answer, old, new):
+    margin = quantile(np.abs(old["backtest"].y - old["backtest"].forecast), 0.1)
+    plain = _winkler(answer.forecast - margin, answer.forecast + margin, answer.y)
+    return _winkler(answer["lo-90"], answer["hi-90"], answer.y), plain
 
 
 def entries_kept(fitted, answer, old, new):
@@ -84,6 +88,10 @@ def delay(fitted, answer, old, new):
     stops = range(10, len(jumped), 10)
     found = (n for n in stops if stats.ttest_ind(old["y_pred"], jumped[:n]).pvalue < 1e-3)
     return len(jumped) if alarm is None else alarm + 1, next(found, len(jumped))
+
+
+def _winkler(lower, upper, y):
+    return np.mean(upper - lower + 20 * (np.maximum(lower - y, 0) + np.maximum(y - upper, 0)))
 
 
 def _picked(table, columns):
