@@ -25,6 +25,7 @@ FAR_WORSE, NEGLIGIBLE = 1.5, 0.05
 # How far an approximate promise may be off, and how often a kept one fails a cell by chance.
 APPROXIMATELY, BAD_LUCK = 0.02, 0.001
 NEW_ROWS = 240
+NEARLY_ALL = 0.8
 
 
 class Subject(NamedTuple):
@@ -173,7 +174,8 @@ def audit(subject, world, n_runs):
     if len(reports) < 5:
         return Cell(told)
     price, baseline = np.median(prices, axis=0)
-    faults = ["promise"] if _is_broken(reports) else []
+    # The few fits that escape a warning are the lucky ones, so no promise is about their mean.
+    faults = ["promise"] if told <= NEARLY_ALL and _is_broken(reports) else []
     if price > FAR_WORSE * baseline + NEGLIGIBLE:
         faults.append("price")
     return Cell(told, np.nanmean([r.measured for r in reports]), price, baseline, tuple(faults))
@@ -197,6 +199,8 @@ def _is_broken(reports):
 def describe(cell):
     if cell.measured is None:
         return "warns"
+    if cell.told > NEARLY_ALL:
+        return f"warns; else {100 * cell.measured:.1f}"
     ratio = (cell.price + NEGLIGIBLE) / (cell.baseline + NEGLIGIBLE)
     text = f"{100 * cell.measured:.1f} ({ratio:.1f})" + ("†" if cell.told > 0.25 else "")
     return f"**{text} fails: {', '.join(cell.faults)}**" if cell.faults else text

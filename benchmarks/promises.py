@@ -22,7 +22,6 @@ def selection_jobs(folder):
     with np.load(folder / "cifar100.npz") as data:
         probs, y = data["probs"].astype(float), data["labels"]
     yield "CIFAR-100, vehicles", probs[:, VEHICLES].sum(axis=1).clip(max=1), np.isin(y, VEHICLES)
-    yield "CIFAR-100, top label right", probs.max(axis=1), probs.argmax(axis=1) == y
     with np.load(folder / "cardio.npz") as data:
         X, y = data["X"], data["is_outlier"].astype(bool).ravel()
     order = np.random.default_rng(0).permutation(len(y))

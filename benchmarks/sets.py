@@ -17,7 +17,7 @@ def cifar(folder, n_splits):
         probs, y = data["probs"], data["labels"]
     for n in 500, 1000, 5000:
         for name, way in WAYS.items():
-            for fallback in (None, "pooled", "marginal") if way else (None,):
+            for fallback in (None, "pooled") if way else (None,):
                 calibrator = Calibrator("lac", class_conditional=way, fallback=fallback)
                 sizes, by_class = [], np.zeros((100, 2))
                 for seed in range(n_splits):

@@ -142,3 +142,28 @@ def test_cdf_values_stay_uniform_on_a_bound(rng):
     calibrator = Calibrator("difference", bounds=(0, None)).fit(point[:4000], y[:4000])
     values = calibrator.predict_distribution(point[4000:]).cdf(y[4000:], rng.random(4000))
     assert np.histogram(values, 10, (0, 1))[0] / 4000 == pytest.approx(0.1, abs=0.025)
+
+
+def test_no_chance_lies_beyond_a_bound(rng):
+    point = rng.uniform(0, 2, 300)
+    y = np.clip(point + rng.normal(size=300), 0, 2)
+    found = Calibrator("difference", bounds=(0, 2)).fit(point, y).predict_distribution([0.1, 1.9])
+    assert [found.cdf(*at).tolist() for at in [(-0.1,), (0, 0), (2, 1), (2.1,)]] == [
+        [0, 0],
+        [0, 0],
+        [1, 1],
+        [1, 1],
+    ]
+
+
+@pytest.mark.parametrize("alpha", [0.5, 0.1])
+def test_with_delta_the_quantiles_are_the_ends_of_the_intervals(alpha, rng):
+    rows = np.zeros(300), rng.normal(size=300)
+    careful, plain = (
+        Calibrator("difference", delta=d).fit(*rows).predict_distribution([0]) for d in (0.05, None)
+    )
+    ends = careful.quantile([alpha / 2, 1 - alpha / 2])
+    np.testing.assert_allclose(ends, np.asarray(careful.interval(alpha)))
+    assert np.ptp(ends) > plain.interval(alpha).width and careful.quantile(0.5) == plain.quantile(
+        0.5
+    )

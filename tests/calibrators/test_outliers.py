@@ -105,3 +105,14 @@ def test_group_columns_are_matched_by_name_also_after_saving(rng, tmp_path):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(high().fit(range(20)))
+
+
+def test_a_tie_that_can_never_be_flagged_draws_a_warning(rng):
+    values = rng.normal(size=1000)
+    for scores, groups in (
+        (values > 1, None),
+        (np.minimum(values, np.repeat([1, 9], 500)), np.arange(1000) // 500),
+    ):
+        with pytest.warns(ConformalWarning, match="tie at the strangest score"):
+            high(0.05).fit(scores, groups=groups)
+    assert high(0.05).fit(np.minimum(values, 2)).predict([2]).all()

@@ -214,3 +214,18 @@ def test_the_log_score_with_an_offset():
     ):
         with pytest.raises(ValueError, match=message):
             calibrator.fit(*data)
+
+
+def test_levels_stay_nested_where_an_empty_set_is_filled(rng):
+    p = np.r_[np.linspace(0.01, 0.1, 19), np.linspace(0.25, 0.95, 19)]
+    calibrator = Calibrator("lac", class_conditional=True, allow_empty=False)
+    by_level = calibrator.fit(np.c_[1 - p, p], np.repeat([0, 1], 19)).predict(
+        [[0.6, 0.4]], alpha=[0.1, 0.5]
+    )
+    assert [sets.to_list() for sets in by_level.values()] == [[[0, 1]], [[0]]]
+    cross = conformal.CrossCalibrator("lac", allow_empty=False)
+    cross.fit([[0.5, 0.25, 0.25]] * 90, [0] * 90, folds=np.arange(90) % 3)
+    outputs = [[[0.45, 0.55, 0]], [[0.45, 0.55, 0]], [[0.45, 0, 0.55]]]
+    assert cross.predict(outputs, alpha=0.5).to_list() == [[1]]
+    by_level = cross.predict(outputs, alpha=[0.5, 0.9])
+    assert [sets.to_list() for sets in by_level.values()] == [[[0, 1]], [[0]]]

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import conformal
 import oracle
@@ -128,3 +129,70 @@ def test_too_few_rows_are_told_how_many(method, needed, rng):
     assert RiskCalibrator(method=method).fit(probs, probs > 0.5).threshold_ < 1
     with pytest.warns(ConformalWarning, match=f"at least {needed} calibration rows"):
         assert RiskCalibrator(method=method).fit(probs[1:], probs[1:] > 0.5).threshold_ == np.inf
+
+
+@pytest.mark.parametrize(
+    ("bound", "n_entries", "least"), [("binomial", 1, 0.071), ("betting", 5, 0.079)]
+)
+def test_the_sharper_bounds_hold_and_certify_more(bound, n_entries, least, rng):
+    """An entry is lost if its uniform draw is below the setting, which is thus the risk."""
+    settings, risks = np.linspace(0.15, 0, 151), []
+    for _ in range(250):
+        losses = (rng.random((200, n_entries, 1)) < settings).mean(axis=1)
+        risks.append(control_risk(losses, settings=settings, method="rcps", bound=bound).value)
+    assert least < np.mean(risks) < 0.09
+    assert 0 < np.mean(np.greater(risks, 0.1001)) < 0.1 + 3 * np.sqrt(0.09 / 250)
+
+
+@pytest.mark.filterwarnings("ignore:No setting can be certified")
+@pytest.mark.parametrize("n", [50, 120, 200, 500])
+@pytest.mark.parametrize("size", [1, 0.4])
+def test_betting_holds_on_rows_that_are_sorted_by_loss(n, size):
+    """With two values of the loss, the chance of a wrong certificate is an exact sum."""
+    counts = np.arange(int(0.1 * n / size) + 1)
+    for order in slice(None), slice(None, None, -1):
+        tables = (size * (np.arange(n) < count)[order, None] for count in counts)
+        found = [control_risk(t, method="rcps", bound="betting").index == 0 for t in tables]
+        assert 0.002 < stats.binom.pmf(counts, n, 0.1 / size) @ found <= 0.1
+
+
+def test_the_binomial_bound_is_the_exact_test():
+    most = int(stats.binom.ppf(0.1, 200, 0.1)) - 1
+    losses = np.arange(200)[:, None] < np.arange(30, -1, -1)
+    found = control_risk(losses, settings=range(30, -1, -1), method="rcps", bound="binomial")
+    assert found.value == most
+    probs = np.linspace(0.1, 0.9, 200)[:, None]
+    calibrator = RiskCalibrator(method="rcps", bound="binomial").fit(probs, probs > 0)
+    assert (~calibrator.predict(probs)).sum() == most
+    for call, message in [
+        (lambda: control_risk([[0.5]], method="rcps", bound="binomial"), 'Pass bound="betting"'),
+        (lambda: calibrator.fit([[0.5, 0.5]], [[1, 1]]), 'Pass bound="betting"'),
+        (lambda: control_risk([[0]], bound="betting"), "bound does not apply"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_masks_by_betting(rng, tmp_path):
+    (probs, truth), new = masks(rng, 200, 30), masks(rng, 5000, 30)
+    options = {"method": "rcps", "bound": "betting"}
+    whole = RiskCalibrator(**options).fit(probs, truth)
+    RiskCalibrator(**options).partial_fit(probs[:70], truth[:70]).save(tmp_path / "saved")
+    resumed = conformal.load(tmp_path / "saved").partial_fit(probs[70:], truth[70:])
+    assert resumed.threshold_ == whole.threshold_
+    plain = RiskCalibrator(method="rcps").fit(probs, truth).evaluate(*new)
+    assert plain.measured + 0.015 < whole.evaluate(*new).measured < 0.1
+
+
+def test_mostly_empty_masks(rng):
+    probs, truth = masks(rng, 1000, 30)
+    truth[80:] = False
+    with pytest.warns(ConformalWarning, match="92% .* no true entry.*lose 100%.*skip_empty=True"):
+        assert not RiskCalibrator().fit(probs, truth).predict(probs).any()
+    skipping, alone = RiskCalibrator(skip_empty=True), RiskCalibrator().fit(probs[:80], truth[:80])
+    assert (skipping.fit(probs, truth).threshold_, skipping.n_) == (alone.threshold_, 80)
+    assert (
+        skipping.evaluate(probs, truth).measured == alone.evaluate(probs[:80], truth[:80]).measured
+    )
+    with pytest.raises(ValueError, match="No calibration row has a true entry"):
+        skipping.fit(probs[80:], truth[80:])

@@ -133,3 +133,37 @@ def test_warnings_and_errors():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("digits", [1, 9])
+def test_with_rare_positives_it_is_level_with_mapie_or_ahead(digits, rng):
+    def rare(n):
+        y = rng.random(n) < 0.07
+        chance = 1 / (1 + np.exp(10.6 - 4 * (rng.normal(size=n) + 4 * y)))
+        return chance.round(digits), y ^ (rng.random(n) < 0.01)
+
+    (new, truth), recalls = rare(20_000), []
+    for _ in range(8):
+        x, y = rare(4000)
+        peer = BinaryClassificationController(lambda x: np.c_[1 - x, x], "precision", 0.9)
+        theirs = new >= peer.calibrate(x, y).best_predict_param
+        recalls.append(
+            [Selector(precision=0.9).fit(x, y).predict(new)[truth].mean(), theirs[truth].mean()]
+        )
+    ours, theirs = np.mean(recalls, axis=0)
+    assert ours >= theirs > 0.7
+
+
+def test_ties_do_not_hide_separable_positives():
+    for x, y in [
+        (np.arange(5000) // 10, np.arange(5000) >= 4500),
+        (np.repeat([3, 2, 1], [3, 1897, 100]), np.arange(2000) < 1900),
+    ]:
+        assert Selector(precision=0.97).fit(x, y).predict(x)[y].all()
+
+
+def test_scores_that_fall_with_the_label_draw_a_warning(rng):
+    x, y = draw(rng, 300)
+    with pytest.warns(ConformalWarning, match="lower for the positives"):
+        Selector(recall=0.9).fit(1 - x, y)

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from sklearn.isotonic import IsotonicRegression
 
-from conformal import VennAbers, evaluate
+from conformal import ConformalWarning, VennAbers, evaluate
 from problems import problem
 
 
@@ -77,3 +77,26 @@ def test_errors():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+@pytest.mark.parametrize("form", [lambda p: p, lambda p: p**3, lambda p: np.log(p + 1e-12) + 7])
+def test_many_classes_with_few_rows_each_stay_calibrated(form, rng):
+    probs = rng.dirichlet(np.full(100, 0.01), 5500)
+    y, outputs = rng.multinomial(1, probs).argmax(axis=1), form(probs)
+    fitted = VennAbers().fit(outputs[:500], y[:500])
+    result, report = fitted.predict(outputs[500:]), fitted.evaluate(outputs[500:], y[500:])
+    assert report.measured < 0.06
+    assert report.figures["log_loss"] < -np.log(probs[np.arange(5500), y]).mean() + 0.1
+    alone = VennAbers().fit(outputs[:500, 3], y[:500] == 3).predict(outputs[500:, 3])
+    np.testing.assert_array_equal(
+        [result.lower[:, 3], result.upper[:, 3]], [alone.lower, alone.upper]
+    )
+    np.testing.assert_allclose(result.probability.sum(axis=1), 1)
+
+
+def test_the_wrong_class_s_column_draws_a_warning(rng):
+    chance = rng.random(300)
+    y = np.where(rng.random(300) < chance, "fraud", "ok")
+    for y_pred in chance, np.c_[1 - chance, chance]:
+        with pytest.warns(ConformalWarning, match="lower for the rows of .*'ok'"):
+            VennAbers(classes=["fraud", "ok"]).fit(y_pred, y)
