@@ -45,6 +45,7 @@ docs: .venv/ready
 
 floors: .venv-floors/ready
 	OMP_NUM_THREADS=1 .venv-floors/bin/$(PYTEST)
+	.venv-floors/bin/mkdocs build --strict
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/speed.py
@@ -64,12 +65,12 @@ clean:
 	$(BIN)/pip install -q --no-deps $(PINNED_PEERS)
 	touch $@
 
-# The lowest version that pyproject.toml allows of all that users install.
+# The lowest version that pyproject.toml allows of each dependency, and of each extra but dev.
 .venv-floors/ready: $(BUILD)
 	$(PYTHON) -m venv .venv-floors
-	sed -n '/^dependencies/,/^dask/p' pyproject.toml | sed 's/\[[a-z,]*\]>/>/' \
+	sed -n '/^dependencies/,/^docs/p' pyproject.toml | sed 's/\[[a-z,]*\]>/>/' \
 		| grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-floors/floors.txt
-	.venv-floors/bin/pip install -q -e ".[dev]" torch==2.13.0 -c .venv-floors/floors.txt
+	.venv-floors/bin/pip install -q -e ".[dev,torch]" -c .venv-floors/floors.txt
 	.venv-floors/bin/pip install -q --no-deps $(PINNED_PEERS)
 	touch $@
 

@@ -62,7 +62,7 @@ def probabilities(folder):
         with np.load(folder / f"{name}.npz") as data:
             probs, y = data["probs"].astype(float), data["labels"]
         probs /= probs.sum(axis=1, keepdims=True)
-        for n in 500, 5000:
+        for n in 500, 1500, 5000:
             runs = []
             for seed in range(20):
                 order = np.random.default_rng(seed).permutation(len(y))

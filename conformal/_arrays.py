@@ -98,3 +98,14 @@ def stacked(
     while parts and size(parts[-1]) <= min(2 * size(new), largest):
         parts, new = parts[:-1], join([parts[-1], new])
     return (*parts, new)
+
+
+def without_wild(values: Array) -> Array:
+    """Pull in the few values that lie far beyond all others, as a mistyped one does."""
+    if len(values) < 20:
+        return values
+    few = math.ceil(math.sqrt(len(values)) / 4)
+    low, high = np.sort(values)[[few, -few - 1]]
+    return (
+        np.clip(values, low - 3 * (high - low), high + 3 * (high - low)) if low < high else values
+    )

@@ -136,6 +136,21 @@ def warn_if_confidence_level(level: float, name: str = "alpha") -> None:
         )
 
 
+def asked_level(alpha: Any, own: float) -> float:
+    """Read the level of one call, which is by default the calibrator's own."""
+    level = own if alpha is None else read_level(alpha)
+    if level != own:
+        warn_if_confidence_level(level)
+    return level
+
+
+def asked_levels(alphas: Any) -> dict[Any, float]:
+    """Read the levels of one call. A whole curve of them may well end near one."""
+    levels = read_levels(alphas)
+    warn_if_confidence_level(min(levels.values()))
+    return levels
+
+
 def is_several(alpha: Any) -> bool:
     return alpha is not None and not isinstance(alpha, str) and np.ndim(alpha) == 1
 

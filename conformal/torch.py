@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 from tqdm import tqdm
 
 from conformal._errors import needs_extra, warn
@@ -23,7 +24,14 @@ _PER_ROW = ("groups", "weights", "ids", "units")
 _LABELS = ("labels", "label")
 
 
-def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = False) -> C:
+def fit(
+    calibrator: C,
+    model: Any,
+    loader: Iterable[Any],
+    *,
+    output: int | str | None = None,
+    progress: bool = False,
+) -> C:
     """Run a model over held-out batches, and calibrate on its outputs, forgetting any earlier rows.
 
     A module runs in evaluation mode, on the device of its parameters; if you wrap one in a
@@ -36,6 +44,8 @@ def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = Fa
         loader: Gives `(inputs, labels)`, perhaps with a dict of `groups`, `weights`, `ids` and
             `units` after them. Or it gives dicts, with those keys and "labels" beside the model's
             keyword arguments.
+        output: The position or key of `y_pred`, if the model returns more, as in
+            `(logits, features)`.
         progress: Show a progress bar.
 
     Returns:
@@ -44,18 +54,31 @@ def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = Fa
     core = calibrator.__conformal_core__()
     fresh: Any = with_state(calibrator, None)
     ignore_label = core.spec and core.spec.options.ignore_label
+    takes_pairs = core.spec is not None and core.spec.score.input == "pair"
+    if isinstance(model, torch.export.ExportedProgram):
+        model = model.module()
+
+    def run(batch: Any) -> tuple[Any, Any, dict[str, Any]]:
+        inputs, labels, per_row = _taken_apart(batch)
+        if isinstance(inputs, dict):
+            _warn_if_unshifted(inputs.get("input_ids"), labels)
+            _warn_if_padding_has_a_class(inputs.get("attention_mask"), labels, ignore_label)
+        outputs = _call(model, inputs)
+        return _y_pred(outputs if output is None else outputs[output], takes_pairs), labels, per_row
+
     with _evaluating(model), torch.no_grad():
-        batches = (
-            _run(model, batch, ignore_label)
-            for batch in tqdm(loader, "Calibrating", disable=not progress)
-        )
+        batches = map(run, tqdm(loader, "Calibrating", disable=not progress))
         if hasattr(fresh, "partial_fit"):
-            for arguments in batches:
-                fresh.partial_fit(*arguments.pop("rows"), **arguments)
-        elif parts := list(batches):
-            rows = zip(*(part.pop("rows") for part in parts), strict=True)
-            per_row = {name: _joined([part[name] for part in parts]) for name in parts[0]}
-            fresh.fit(*map(_joined, rows), **per_row)
+            for y_pred, y_true, per_row in batches:
+                fresh.partial_fit(y_pred, y_true, **per_row)
+        elif parts := list(map(_copied, batches)):
+            y_pred, y_true, extras = zip(*parts, strict=True)
+            is_pair = isinstance(y_pred[0], tuple)
+            fresh.fit(
+                tuple(map(_joined, zip(*y_pred, strict=True))) if is_pair else _joined(y_pred),
+                _joined(y_true),
+                **{name: _joined([part[name] for part in extras]) for name in extras[0]},
+            )
     if (state := fresh.__conformal_core__().state) is None:
         raise ValueError("loader gave no rows. Pass one that has held-out rows left.")
     getattr(fresh, "threshold_", None)  # any warning about it is due now
@@ -66,35 +89,62 @@ def fit(calibrator: C, model: Any, loader: Iterable[Any], *, progress: bool = Fa
 @contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
     """Dropout or batch statistics would give other outputs than the model gives in use."""
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    modes = {module: module.training for module in modules}
+    is_module = isinstance(model, torch.nn.Module)
+    named = model.named_modules(remove_duplicate=False) if is_module else ()
+    modes = [(module, module.training) for _, module in named if hasattr(module, "training")]
     try:
         if modes:
-            model.eval()
+            _set_mode(model, False)
         yield
     finally:
-        for module, mode in modes.items():
-            module.training = mode
+        # Through train(), where a layer may undo what it did for evaluation. Parents go first.
+        for module, mode in modes:
+            if module.training != mode:
+                _set_mode(module, mode)
 
 
-def _run(model: Any, batch: Any, ignore_label: Any) -> dict[str, Any]:
-    inputs, labels, per_row = _taken_apart(batch)
+def _set_mode(module: Any, training: bool) -> None:
+    try:
+        module.train(training)
+    except NotImplementedError:  # it is or holds an exported module, whose mode is fixed
+        for child in module.children():
+            _set_mode(child, training)
+
+
+def _call(model: Any, inputs: Any) -> Any:
     parameter = next(iter(model.parameters()), None) if hasattr(model, "parameters") else None
     if parameter is not None:
         inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(parameter.device), inputs)
-    outputs = model(**inputs) if isinstance(inputs, dict) else model(inputs)
+    return model(**inputs) if isinstance(inputs, dict) else model(inputs)
+
+
+def _y_pred(outputs: Any, takes_pairs: bool) -> Any:
+    if isinstance(outputs, tuple) and "logits" in getattr(outputs, "_fields", ()):
+        return outputs.logits  # type: ignore[attr-defined]
     if isinstance(outputs, Mapping):
         if (key := next((key for key in ("logits", "out") if key in outputs), None)) is None:
             raise TypeError(
-                f"The model returned {list(outputs)}. Wrap it in a function that returns y_pred."
+                f"The model returned {list(outputs)}. Say which is y_pred with output=, or wrap "
+                "the model in a function that returns it."
             )
-        outputs = outputs[key]
-    if type(outputs) is tuple and (len(outputs) != 2 or getattr(outputs[0], "ndim", 0) > 2):
-        raise TypeError("The model returned a tuple. Wrap it in a function that returns y_pred.")
-    if isinstance(inputs, dict):
-        _warn_if_unshifted(inputs.get("input_ids"), labels)
-        _warn_if_padding_has_a_class(inputs.get("attention_mask"), labels, ignore_label)
-    return {"rows": (outputs, labels), **per_row}
+        return outputs[key]
+    holds_tensors = isinstance(outputs, list) and outputs and torch.is_tensor(outputs[0])
+    if takes_pairs and (isinstance(outputs, tuple) or holds_tensors) and len(outputs) == 2:
+        return tuple(outputs)
+    if not isinstance(outputs, tuple) and not (holds_tensors and outputs[0].ndim > 1):
+        return outputs
+    if len(outputs) == 1:
+        return outputs[0]
+    shapes = ", ".join(str(tuple(getattr(each, "shape", ()))) for each in outputs)
+    raise TypeError(
+        f"The model returned a {type(outputs).__name__} of shapes {shapes}. Say which is y_pred: "
+        "for (logits, features), pass output=0. Or wrap the model in a function that returns it."
+    )
+
+
+def _copied(batch: Any) -> Any:
+    """A model or a loader may write the next batch into the same buffer."""
+    return tree_map_only(np.ndarray, np.copy, tree_map_only(torch.Tensor, torch.clone, batch))
 
 
 def _taken_apart(batch: Any) -> tuple[Any, Any, dict[str, Any]]:

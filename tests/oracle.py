@@ -93,7 +93,8 @@ def clusters(scores, labels, n_classes, alpha):
     if not described.any():
         return found, ~spent
     others = counts[(counts >= 9) & ~alone]
-    usual = [count for count in others if 3 * count >= np.median(np.repeat(others, others))]
+    typical = np.median(np.repeat(others, others))
+    usual = [count for count in others if (typical - count) / math.sqrt(typical) <= 4]
     points, weights = profiles[described], np.sqrt([len(values) for values in own])[described]
     k = min(max(1, int(share * min(usual) / 2 * len(usual) / (counts >= 9).sum())), len(points))
     start = stats.rankdata(points.mean(axis=1), "ordinal").astype(int) - 1
@@ -116,9 +117,9 @@ def certified_bound(confidence, wrong, max_error, delta):
     first = math.ceil(math.log(0.3 * whole, 1 - max_error))
     doubled = [first * 2**k for k in range(1, 30) if first * 2**k <= n]
     shares = np.zeros(n + 1)
-    shares[first] = 0.3
+    shares[first], shares[n] = 0.3, 0.1
     for rank in doubled:
-        shares[rank] += 0.65 / rank / sum(1 / each for each in doubled)
+        shares[rank] += 0.55 / rank / sum(1 / each for each in doubled)
     for k in range(25):
         shares[round(first * (n / first) ** (k / 24))] += 0.001
         shares[round(n * (k + 0.5) / 25)] += 0.001

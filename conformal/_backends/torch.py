@@ -175,7 +175,9 @@ def _sets_by_search(formula: Callable[..., Any], p: Any, threshold: Any, u: Any)
             part.sum(1, keepdim=True, dtype=torch.int32)
             for part in (torch.where(above, units, 0), above.int())
         )
-        return formula(mass * 2.0**-30, 1.0 + count, cut.view(torch.float32), top, noise)
+        # An integer times a number would take the default dtype, which may be half precision.
+        mass, rank = mass.float() * 2.0**-30, count.float() + 1
+        return formula(mass, rank, cut.view(torch.float32), top, noise)
 
     cut = torch.zeros_like(bits[:, :1])
     for place in reversed(range(30)):

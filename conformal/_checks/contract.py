@@ -16,7 +16,7 @@ import numpy as np
 
 from conformal._arrays import read_only
 from conformal._checks.promise import keeps_its_promise, states_its_promise
-from conformal._checks.trial import N_ROWS, Draw, Trial, trial_of
+from conformal._checks.trial import N_ROWS, Draw, Rows, Trial, trial_of
 from conformal._errors import ConformalWarning, names_misspelt_keywords
 from conformal._inputs.containers import take_rows
 from conformal._inputs.frames import columns_of
@@ -33,7 +33,8 @@ def check_calibrator(calibrator: BaseCalibrator[Any], draw: Draw, *, seed: int =
     """Put a calibrator through the contract that the built-in ones keep. Call it in your tests.
 
     It checks saving, pickling, copying, threads, failed calls, a row alone and in a batch, other
-    containers, and the promise by simulation. It goes by examples, so it cannot prove one right.
+    containers, moved columns, and the promise by simulation. It goes by examples, so it cannot
+    prove one right.
 
     Args:
         calibrator: One with the options to check. It need not be fitted, and is not changed.
@@ -167,6 +168,39 @@ def _reads_any_container(trial: Trial) -> None:
         )
 
 
+def _holds_columns_to_their_names(trial: Trial) -> None:
+    def named(rows: Rows, step: int) -> Rows:
+        tables = {}
+        for name, value in rows.items():
+            if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind == "f":
+                columns = [f"output{at:03}x" for at in range(value.shape[1])]
+                tables[name] = pd.DataFrame(value, columns=columns)[columns[::step]]
+        return rows | tables
+
+    try:
+        import pandas as pd
+    except ImportError:
+        return
+    calibrator = trial.fitted(named(trial.old, 1))
+    expected = trial.answer(calibrator, named(trial.new, 1))
+    with (
+        warnings.catch_warnings(action="error", category=ConformalWarning),
+        suppress(ValueError, TypeError, ConformalWarning),
+    ):
+        found = trial.answer(calibrator, named(trial.new, -1))
+        # An answer with a column for each of theirs may follow them.
+        _require(
+            _same(found, expected) or _has_reversed_columns(found, expected),
+            "named columns in another order change its answers in silence. Keep the names that "
+            "kit.read_table returns at fit, and pass them as columns= later.",
+        )
+
+
+def _has_reversed_columns(found: Any, expected: Any) -> bool:
+    is_table = isinstance(found, Result | np.ndarray) and np.ndim(found) == 2
+    return is_table and _same(np.asarray(found)[:, ::-1], np.asarray(expected))
+
+
 def _some(answer: Any, rows: Array) -> Any:
     """Return an answer's part for some rows. What has no rows, such as one radius, is for all."""
     answer = _as_dict(answer)
@@ -225,5 +259,6 @@ _RULES: dict[str, Callable[[Trial], None]] = {
     "a failed call": _fails_cleanly,
     "a row alone and in a batch": _answers_rows_alone,
     "other containers": _reads_any_container,
+    "moved columns": _holds_columns_to_their_names,
     "the promise": keeps_its_promise,
 }

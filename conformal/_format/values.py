@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum
 from fractions import Fraction
 from typing import Any
 
@@ -36,6 +37,8 @@ def encode(value: Any) -> Any:
     """Return JSON data that `decode` turns into an equal value, or refuse."""
     if isinstance(value, np.generic) and value.dtype.kind not in "Mm":
         value = value.item()
+    if isinstance(value, Enum) and isinstance(value, str | int):
+        value = value.value  # which equals the member, and has its hash
     if value is None or type(value) in (bool, int, str):
         return value
     if type(value) is float:

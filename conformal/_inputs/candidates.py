@@ -1,13 +1,14 @@
 """Lays out lists of candidates that differ in length."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from conformal._arrays import namespace, squeeze_column
 from conformal._backends import backend_of
 from conformal._inputs.containers import as_numbers, in_place
+from conformal._inputs.frames import columns_of, is_series
 from conformal._kernels.rounding import coarsest
 from conformal._typing import ArrayLike, FloatArray
 
@@ -29,7 +30,7 @@ def pad_candidates(rows: Iterable[ArrayLike], width: int | None = None) -> Float
     """
     if width is not None and width < 2:
         raise ValueError(f"width={width} would be read as a binary model's column. Pass 2 or more.")
-    read = [as_numbers(in_place(row), "rows") for row in rows]
+    read = [as_numbers(in_place(row), "rows") for row in _each_row(rows)]
     values: list[Any] = [squeeze_column(numbers.values) for numbers in read]
     for at, row in enumerate(values):
         if row.ndim != 1 or not len(row):
@@ -53,3 +54,12 @@ def pad_candidates(rows: Iterable[ArrayLike], width: int | None = None) -> Float
     places = backend.asarray((is_real.cumsum() - 1).reshape(is_real.shape))
     padded: FloatArray = backend.xp.where(backend.asarray(is_real), flat[places], -np.inf)
     return backend.cast(padded, precision)
+
+
+def _each_row(rows: Any) -> Iterable[ArrayLike]:
+    """A loop over a frame would give its columns, or their names."""
+    if table := columns_of(rows):
+        if len(table.columns) > 1 or is_series(rows):
+            return cast(Iterable[ArrayLike], as_numbers(rows, "rows").values)
+        rows = table.columns[0]
+    return cast(Iterable[ArrayLike], rows.to_pylist() if hasattr(rows, "to_pylist") else rows)

@@ -11,12 +11,17 @@ import numpy as np
 
 from conformal._arrays import namespace, squeeze_column, widest
 from conformal._backends import NUMPY, Backend, backend_of, is_resident
+from conformal._errors import describe_rows
 from conformal._inputs import frames
 from conformal._inputs.names import Names
 from conformal._kernels.rounding import EPSILON, coarsest, precision_of
 from conformal._typing import Array, ArrayLike
 
 _PLAIN_NUMBERS = {bool, int, float}
+
+ONE_OUTPUT = (
+    "If this is the list that onnxruntime's session.run returns, pass its last entry: outputs[-1]."
+)
 
 
 @dataclass(slots=True)
@@ -69,14 +74,18 @@ def as_numbers(
         return _join_columns(
             [as_numbers(column, name) for column in table.columns], name, table.names
         )
-    values = _numeric(values, name)
+    values = _numeric(values, name, value)
     return Numbers(values, precision_of(values), frames.names_of(value), origin_of(value))
 
 
 def in_place(value: ArrayLike) -> ArrayLike:
     """Mark a tensor on an accelerator, or a pair of them, to be worked on where it is."""
     if isinstance(value, tuple):
-        return tuple(map(in_place, value)) if type(value) is tuple and len(value) == 2 else value
+        # A pair that is split between devices, or a device and the host, meets on the host.
+        is_pair = type(value) is tuple and len(value) == 2
+        devices = {str(getattr(column, "device", "cpu")) for column in value}
+        is_together = is_pair and len(devices) == 1 and type(value[0]) is type(value[1])
+        return tuple(map(in_place, value)) if is_together else value
     backend = backend_of(value)
     if backend is NUMPY or not backend.is_remote(value):
         return value
@@ -187,6 +196,8 @@ def _from_sequence(items: Any, name: str) -> Array:
         items = [
             as_array(item, name)[()] if _needs_converting(type(item)) else item for item in items
         ]
+    if name == "y_pred" and len(items) == 2 and _are_labels_and_probabilities(*items):
+        raise ValueError(f"y_pred is a list of two unlike outputs. {ONE_OUTPUT}")
     items = frames.aligned_rows(items)
     if len({0 if isinstance(item, str | bytes) else _length(item) for item in items}) > 1:
         hint = " For lists of candidates, use pad_candidates." if name == "y_pred" else ""
@@ -197,6 +208,13 @@ def _from_sequence(items: Any, name: str) -> Array:
         if array.dtype.kind not in "US":
             return array
     return np.asarray(items, dtype=object)
+
+
+def _are_labels_and_probabilities(first: Any, second: Any) -> bool:
+    if not isinstance(first, np.ndarray) or not first.ndim:
+        return False
+    holds_dicts = isinstance(second, list) and bool(second) and isinstance(second[0], Mapping)
+    return holds_dicts or (first.ndim, getattr(second, "ndim", 0)) == (1, 2)
 
 
 def _length(item: Any) -> int:
@@ -213,24 +231,44 @@ def _holds_text(items: Any, types: set[type]) -> bool:
     return any(issubclass(kind, str | bytes) for kind in types)
 
 
-def _numeric(values: Array, name: str) -> Array:
+def _numeric(values: Array, name: str, given: ArrayLike) -> Array:
     if is_resident(values) or values.dtype.kind in "biuf" or precision_of(values) != "float64":
         return values
-    if values.dtype.kind in "OUST":
-        items = [np.nan if is_missing(item) else item for item in values.ravel().tolist()]
-        odd = next((item for item in items if not _is_number(item)), None)
-        if odd is None:
-            array = np.asarray(items).reshape(values.shape)
-            return array.astype(float) if array.dtype == object else array
-        hint = ""
-        if name == "y_pred":
-            hint = (
-                " If these are hard labels, pass the model's predict_proba output instead,"
-                " and check that y_pred and y_true are not swapped, and that a frame holds no"
-                " column of labels."
-            )
-        raise TypeError(f"{name} must hold numbers, but holds {odd!r}.{hint}")
-    raise TypeError(f"{name} has dtype {values.dtype}. Convert it to real numbers.")
+    if values.dtype.kind not in "OUST":
+        raise TypeError(f"{name} has dtype {values.dtype}. Convert it to real numbers.")
+    items = [np.nan if is_missing(item) else item for item in values.ravel().tolist()]
+    if not all(map(_is_number, items)):
+        raise TypeError(_not_numbers(items, values.shape, name, frames.names_of(given)))
+    array = np.asarray(items).reshape(values.shape)
+    return array.astype(float) if array.dtype == object else array
+
+
+def _not_numbers(items: list[Any], shape: tuple[int, ...], name: str, names: Names | None) -> str:
+    """One stray word makes a whole column text, so name that word and not a number beside it."""
+    is_odd = np.array([not _is_number(item) for item in items])
+    is_word = is_odd & [not _spells_a_number(item) for item in items]
+    flags = is_word if is_word.any() else is_odd
+    odd, rows = items[flags.argmax()], flags.reshape(shape[0] if shape else 1, -1).any(axis=1)
+    if isinstance(odd, Mapping):
+        remedy = f"For a dict of numbers a row, as onnxruntime gives, pass pd.DataFrame({name})."
+    elif not is_word.any():
+        remedy = "It is a number written as text. Convert it, as with astype(float)."
+    else:
+        remedy = "Mend or remove those rows."
+    if name == "y_pred" and flags.mean() > 0.5 and not isinstance(odd, Mapping):
+        remedy += (
+            " If these are hard labels, pass the model's predict_proba output instead, and check "
+            "that y_pred and y_true are not swapped, and that a frame holds no column of labels."
+        )
+    column = f" of column {names[0]!r}" if names and len(names) == 1 else ""
+    return f"{name} must hold numbers, but holds {odd!r} in {describe_rows(rows)}{column}. {remedy}"
+
+
+def _spells_a_number(item: object) -> bool:
+    try:
+        return isinstance(item, str | bytes) and not math.isnan(float(item))
+    except ValueError:
+        return False
 
 
 def _join_columns(columns: list[Numbers], name: str, names: Names | None) -> Numbers:

@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from datetime import date
+from datetime import date, timedelta
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from conformal._arrays import as_columns
+from conformal._arrays import as_columns, without_wild
 from conformal._errors import describe_rows, preview, warn
 from conformal._inputs.frames import columns_of, is_categorical, is_series, names_of, series_values
-from conformal._inputs.names import Names, column_order
+from conformal._inputs.names import Names, column_order, find_names, spelling
 from conformal._inputs.per_row import require_as_many_features
 from conformal._typing import Array, ArrayLike
 
 _MOST_CATEGORIES = 32
-# A warning needs this many fewer rows of the commonest categories than fit leads one to expect.
-_SHORTFALL = 10
+# A warning needs the share of gaps or new categories to rise this much, and not by chance.
+_LEAST_RISE, _BY_CHANCE = 0.05, 1e-5
 _FURTHEST = 1e6  # in standard deviations; trees work in float32
 
 
@@ -35,6 +35,7 @@ class FeatureTable:
         else:
             columns = list(_matrix(features, name).T)
         self.columns = [_read(column) for column in columns]
+        self._kinds = [_kind(*pair) for pair in zip(columns, self.columns, strict=True)]
         for at, column in enumerate(self.columns):
             if n_rows is not None and column.shape != (n_rows,):
                 raise ValueError(f"features has {len(column)} rows, but y_pred has {n_rows}.")
@@ -45,49 +46,86 @@ class FeatureTable:
                 )
 
     def learn_coding(self, rows: Array) -> dict[str, Any]:
-        """Return, as plain data, the shares of each column's main categories, or its scaling."""
+        """Return, as plain data, the shares of each column's main categories, or its scaling.
+
+        The other rows show how many gaps and new categories are usual.
+        """
         codings: list[Any] = []
+        others, usual = (
+            np.setdiff1d(np.arange(len(self.columns[0]) if self.columns else 0), rows),
+            [],
+        )
         for column in self.columns:
             if column.dtype == object:
                 common = Counter(column[rows]).most_common(_MOST_CATEGORIES)
                 codings.append({category: count / len(rows) for category, count in common})
+                is_new = _codes(column[others], codings[-1]) < 0
             else:
-                known = column[rows][~np.isnan(column[rows])]
+                known = without_wild(column[rows][~np.isnan(column[rows])])
                 codings.append((known.mean(), known.std() or 1.0) if len(known) else None)
-        return {"names": self.names, "columns": codings}
+                is_new = np.zeros(len(others), bool)
+            usual.append((len(others), int(_gaps(column[others]).sum()), int(is_new.sum())))
+        return {"names": self.names, "columns": codings, "kinds": self._kinds, "usual": usual}
 
     def coded(self, coding: dict[str, Any]) -> list[Array]:
         """Return columns of numbers. A rare or new category is zero in each of its columns."""
         require_as_many_features(len(self.columns), len(coding["columns"]))
         order = column_order("features", self.names, coding["names"], strict=True)
         coded: list[Array] = []
-        for at, own in zip(order or range(len(self.columns)), coding["columns"], strict=True):
-            column = self.columns[at]
+        for then, own in enumerate(coding["columns"]):
+            at = order[then] if order else then
+            column, is_new = self.columns[at], None
             if isinstance(own, dict):
-                coded += self._one_hot(at, own)
+                codes = self._categories(at, own)
+                coded += [codes == code for code in range(len(own))]
+                is_new = codes < 0
             elif own is not None:
-                numbers = column if column.dtype != object else _numbers(column)
-                if numbers is None:
-                    raise ValueError(
-                        f"features has text in column {self._name(at)!r}, where fit saw numbers. "
-                        "Pass the same columns."
-                    )
+                numbers = self._measures(at, coding["kinds"][then] if "kinds" in coding else None)
                 coded.append(np.clip((numbers - own[0]) / own[1], -_FURTHEST, _FURTHEST))
+            if own is not None:
+                usual = coding["usual"][then] if "usual" in coding else _usual_in_format_2(own)
+                self._warn_if_changed(at, usual, _gaps(column), is_new)
         return coded
 
-    def _one_hot(self, at: int, shares: dict[Any, float]) -> list[Array]:
-        items, codes = _objects(self.columns[at]), {item: code for code, item in enumerate(shares)}
-        found = np.array([codes.get(item, -1) for item in items])
+    def _categories(self, at: int, shares: dict[Any, float]) -> Array:
+        items = _objects(self.columns[at])
         held, given = (
             {isinstance(v, str) for v in each if v is not None} for each in (shares, items)
         )
-        problem = f"features has other values in column {self._name(at)!r} than fit saw"
         if held and given and not held & given:
-            raise ValueError(f"{problem}, such as {preview(list(shares))}. Give it the same type.")
-        expected, known = sum(shares.values()) * len(items), np.count_nonzero(found >= 0)
-        if known < min(expected / 2, expected - _SHORTFALL):
-            warn(f"{problem}. Such rows are unlike the calibration rows. Check their spelling.")
-        return [found == code for code in range(len(shares))]
+            raise ValueError(
+                f"features has other values in column {self._name(at)!r} than fit saw, such as "
+                f"{preview(list(shares))}. Give it the same type."
+            )
+        return _codes(items, shares)
+
+    def _measures(self, at: int, kind_at_fit: str | None) -> Array:
+        column, kind = self.columns[at], self._kinds[at]
+        numbers = column if column.dtype != object else _numbers(column)
+        if numbers is None or (kind and kind_at_fit and kind != kind_at_fit):
+            raise ValueError(
+                f"features has {'text' if numbers is None else kind} in column {self._name(at)!r}, "
+                f"where fit saw {kind_at_fit or 'numbers'}. Pass the same columns and types."
+            )
+        return numbers
+
+    def _warn_if_changed(
+        self, at: int, usual: tuple[int, int, int], is_gap: Array, is_new: Array | None
+    ) -> None:
+        n, n_gaps, n_new = usual
+        if _has_risen(is_gap, n_gaps, n):
+            found, flags, before, remedy = "missing values", is_gap, n_gaps, "Did a join fail?"
+        elif is_new is not None and _has_risen(is_new, n_new, n):
+            found, flags, before = "rare or new categories", is_new, n_new
+            examples = list(dict.fromkeys(self.columns[at][is_new].tolist()))
+            remedy = f"Check their spelling: {preview(examples, 3)}."
+        else:
+            return
+        warn(
+            f"features has other values in column {self._name(at)!r} than fit saw: {found} in "
+            f"{flags.mean():.0%} of the rows, against {before / n:.0%}. Such rows are unlike the "
+            f"calibration rows, and may not be covered. {remedy}"
+        )
 
     def _name(self, at: int) -> Any:
         return self.names[at] if self.names else at
@@ -99,6 +137,46 @@ def as_finite_numbers(features: ArrayLike, n_rows: int) -> Array:
     columns = table.coded(table.learn_coding(rows))
     gaps = [np.isnan(column) for column in columns if np.isnan(column).any()]
     return np.nan_to_num(np.column_stack([np.empty((n_rows, 0)), *columns, *gaps]))
+
+
+def _codes(items: Array, categories: dict[Any, float]) -> Array:
+    """Return each item's position, or -1. Case and spaces do not matter if one category fits."""
+    codes = {category: code for code, category in enumerate(categories)}
+    respelt = [item for item in set(items) - codes.keys() if isinstance(item, str)]
+    texts = [category if isinstance(category, str) else "\0" for category in categories]
+    codes |= zip(respelt, find_names(texts, respelt, spelling), strict=True)
+    return np.array([codes.get(item, -1) for item in items], int)
+
+
+def _gaps(column: Array) -> Array:
+    return np.equal(column, np.array(None)) if column.dtype == object else np.isnan(column)
+
+
+def _has_risen(flags: Array, n_before: int, of_rows: int) -> bool:
+    """Whether a share has risen clearly, by Fisher's exact test."""
+    if not (of_rows and flags.any()) or flags.mean() < n_before / of_rows + _LEAST_RISE:
+        return False
+    from scipy.stats import hypergeom
+
+    n_now = int(flags.sum())
+    chance = hypergeom.sf(n_now - 1, of_rows + len(flags), n_before + n_now, len(flags))
+    return bool(chance < _BY_CHANCE)
+
+
+def _usual_in_format_2(coding: Any) -> tuple[int, int, int]:
+    """It kept no counts, so only the loss of half the known categories can be told."""
+    known = sum(coding.values()) if isinstance(coding, dict) else 0
+    return 1000, 1000, round(1000 * (1 - known / 2))
+
+
+def _kind(given: Any, column: Array) -> str | None:
+    """Say what a column of measures held. That of categories, or of gaps alone, is None."""
+    if column.dtype == object or np.isnan(column).all():
+        return None
+    first = series_values(given)[np.argmin(np.isnan(column))]
+    if isinstance(first, date | np.datetime64):
+        return "dates"
+    return "durations" if isinstance(first, timedelta | np.timedelta64) else "numbers"
 
 
 def _matrix(features: Any, name: str) -> Array:

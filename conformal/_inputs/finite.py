@@ -6,12 +6,14 @@ import numpy as np
 
 from conformal._arrays import squeeze_column, to_numpy
 from conformal._backends import Backend, is_traced
-from conformal._inputs.checks import NOT_BINARY, NOT_FINITE, enforce
+from conformal._inputs.checks import NOT_BINARY, NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_column, as_numbers
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._typing import Array, ArrayLike
 
 _FINITE = NOT_FINITE._replace(advice="Mend or remove those rows; none is dropped silently.")
+# For numbers among which an infinite one is simply the largest or the least.
+ONLY_NAN = _FINITE._replace(flags=np.isnan, problem="NaN or missing values")
 
 
 class Finite(NamedTuple):
@@ -22,19 +24,21 @@ class Finite(NamedTuple):
     origin: Backend
 
     @classmethod
-    def read(cls, value: ArrayLike, name: str) -> "Finite":
+    def read(cls, value: ArrayLike, name: str, rule: InputRule = _FINITE) -> "Finite":
         numbers = as_numbers(value, name)
         if is_traced(numbers.values):
             raise TypeError(f"{name} cannot be traced. Call this outside jit, vmap and grad.")
         values = squeeze_column(to_numpy(numbers.values)).astype(float)
         if not values.ndim:
             raise ValueError(f"{name} is a single number. Pass a batch of one, such as [value].")
-        enforce([_FINITE], values, name)
+        enforce([rule], values, name)
         return cls(values, numbers.precision, numbers.origin)
 
     @classmethod
-    def column(cls, value: ArrayLike, name: str, n_rows: int | None = None) -> "Finite":
-        read = cls.read(value, name)
+    def column(
+        cls, value: ArrayLike, name: str, n_rows: int | None = None, rule: InputRule = _FINITE
+    ) -> "Finite":
+        read = cls.read(value, name, rule)
         if read.values.ndim > 1:
             raise ValueError(
                 f"{name} has shape {read.values.shape}. Pass one number a row, such as one column "

@@ -9,14 +9,22 @@ from conformal._arrays import to_numpy
 from conformal._errors import preview
 from conformal._inputs.checks import INVERTED_BOX, NOT_FINITE, enforce
 from conformal._inputs.containers import as_column, as_numbers
+from conformal._inputs.finite import flag_column
+from conformal._inputs.frames import names_of
 from conformal._inputs.labels import read_labels
+from conformal._inputs.names import Names, column_order
 from conformal._typing import Array, ArrayLike
 
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
+# What the columns were called at `fit`, and what else they may go by.
+BoxColumns: TypeAlias = tuple[Names | None, Names | None]
 
+# The marks of COCO and of PASCAL VOC.
+_IGNORED = ("iscrowd", "difficult")
 _INVERTED = INVERTED_BOX._replace(
     problem="a negative width or height",
-    advice='Is box_format right? It may be "xyxy", "xywh" or "cxcywh".',
+    advice='Is box_format right? It may be "xyxy", "xywh" or "cxcywh". If the truths have '
+    "another than the detections, pass true_box_format too.",
 )
 
 
@@ -28,29 +36,55 @@ class Objects(NamedTuple):
     precision: str
 
     @classmethod
-    def read(cls, image: Any, name: str, box_format: BoxFormat) -> "Objects":
-        boxes = as_numbers(entry(image, "boxes", name), f'{name}["boxes"]')
-        values = corners(boxes, f'{name}["boxes"]', box_format)
-        enforce([NOT_FINITE, _INVERTED], values, f'{name}["boxes"]')
-        labels = read_labels(entry(image, "labels", name), f'{name}["labels"]', len(values))
+    def read(
+        cls, image: Any, name: str, box_format: BoxFormat, columns: BoxColumns = (None, None)
+    ) -> "Objects":
+        """Read all the boxes, inverted ones too."""
+        called = f'{name}["boxes"]'
+        boxes = as_numbers(entry(image, "boxes", name), called)
+        boxes = boxes.in_order(column_order(called, boxes.names, *columns))
+        values = corners(boxes, called, box_format)
+        enforce([NOT_FINITE], values, called)
+        key = "class_labels" if "class_labels" in image and "labels" not in image else "labels"
+        labels = read_labels(entry(image, key, name), f'{name}["{key}"]', len(values))
         return cls(values, labels.astype(object), boxes.precision)
 
-    def overlaps(self, others: "Objects") -> Array:
-        """Return the intersection over union with each of the others, or 0 for another class."""
-        mine, theirs = self.boxes[:, None], others.boxes
-        sides = np.minimum(mine[..., 2:], theirs[:, 2:]) - np.maximum(mine[..., :2], theirs[:, :2])
-        shared = np.maximum(sides, 0).prod(axis=-1) * (self.labels[:, None] == others.labels)
-        union = self.areas()[:, None] + others.areas() - shared
-        return shared / np.where(union > 0, union, 1)
+    @classmethod
+    def read_true(
+        cls, image: Any, name: str, box_format: BoxFormat, columns: BoxColumns = (None, None)
+    ) -> "Objects":
+        """Read the objects that count, and leave out those that their data set says to ignore."""
+        objects = cls.read(image, name, box_format, columns)
+        counts = np.ones(len(objects.boxes), bool)
+        for key in _IGNORED:
+            # Transforms that drop boxes often leave a row of zeros of the old length.
+            if (
+                image.get(key) is not None
+                and as_numbers(image[key], f'{name}["{key}"]').values.any()
+            ):
+                counts &= ~flag_column(image[key], f'{name}["{key}"]', len(counts))
+        objects.refuse_inverted(counts, name)
+        return objects.take(counts)
 
-    def lie_within(self, others: "Objects") -> Array:
-        """Flag the objects that lie inside one of the others of their class."""
-        mine, theirs = self.boxes[:, None], others.boxes
-        inside = (theirs[:, :2] <= mine[..., :2]) & (mine[..., 2:] <= theirs[:, 2:])
-        return (inside.all(axis=-1) & (self.labels[:, None] == others.labels)).any(axis=1)
+    def refuse_inverted(self, among: Array, name: str) -> None:
+        if (self.boxes[:, 2:] < self.boxes[:, :2]).any():
+            enforce([_INVERTED], np.where(among[:, None], self.boxes, 0), f'{name}["boxes"]')
+
+    def take(self, rows: Array) -> "Objects":
+        return Objects(self.boxes[rows], self.labels[rows], self.precision)
 
     def areas(self) -> Array:
-        return (self.boxes[:, 2:] - self.boxes[:, :2]).prod(axis=1)
+        return areas(self.boxes)
+
+
+def areas(boxes: Array) -> Array:
+    return np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(axis=1)
+
+
+def box_names(images: list[Any]) -> Names | None:
+    """Return the names of the box columns, from the first image that has any."""
+    tables = (image.get("boxes") for image in images if isinstance(image, Mapping))
+    return next((names for names in map(names_of, tables) if names and len(names) == 4), None)
 
 
 def confidences(image: Any, name: str, n_boxes: int) -> tuple[Array, str]:
@@ -76,12 +110,13 @@ def corners(boxes: ArrayLike, name: str, box_format: BoxFormat) -> Array:
     values = to_numpy(as_numbers(boxes, name).values).astype(float)
     if values.size and values.shape[1:] != (4,):
         raise ValueError(f"{name} has shape {values.shape}. Pass (n, 4), also for one box.")
-    first, second = np.hsplit(values.reshape(-1, 4), 2)
+    values = values.reshape(-1, 4)
+    first, second = values[:, :2], values[:, 2:]
     if box_format == "xywh":
         return np.c_[first, np.where(second == np.inf, 0, first) + second]
     if box_format == "cxcywh":
         return np.c_[first - second / 2, first + second / 2]
-    return np.c_[first, second]
+    return values
 
 
 def in_format(boxes: Array, box_format: BoxFormat) -> Array:

@@ -4,6 +4,7 @@ A new one is one field of `PerRow`. It is then read, required in every call or n
 rows, joined and saved with the rest.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Annotated, Any, NamedTuple
 
@@ -11,11 +12,12 @@ import numpy as np
 
 from conformal._arrays import any_known, as_columns, namespace, to_numpy
 from conformal._backends import is_traced
+from conformal._errors import warn
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_column, as_numbers
 from conformal._inputs.frames import Columns, columns_of, is_categorical, names_of
 from conformal._inputs.labels import Coded, Labels, read_labels, refuse_unknown
-from conformal._inputs.names import Names, column_order
+from conformal._inputs.names import Names, column_order, find_names, spelling
 from conformal._kernels.noise import hash_ids
 from conformal._typing import Array, ArrayLike
 
@@ -32,6 +34,8 @@ def known_groups(own: Coded, known: Labels, *, takes_unseen: bool = False) -> Co
     """Return groups as positions among the known ones, or just after them."""
     groups = own.among(known)
     if takes_unseen:
+        if own.labels is not None and any_known(groups.codes < 0):
+            _warn_if_respelt(own, known)
         codes = namespace(groups.codes).where(groups.codes < 0, len(known), groups.codes)
         return Coded(known, codes)
     if any_known(unknown := groups.codes < 0):
@@ -112,7 +116,8 @@ class PerRow(NamedTuple):
         joined: dict[str, Any] = {}
         for name, first in parts[0].given():
             join = Coded.join if isinstance(first, Coded) else np.concatenate
-            joined[name] = join([getattr(part, name) for part in parts])
+            columns: list[Any] = [getattr(part, name) for part in parts]
+            joined[name] = join(_spelt_alike(columns) if name == "units" else columns)
         return cls(**joined)
 
     def given(self) -> Iterator[tuple[str, Any]]:
@@ -147,10 +152,41 @@ def require_as_at_fit(given: Set[str], at_fit: Set[str]) -> None:
 
 def names_by_argument(given: Mapping[str, ArrayLike]) -> dict[str, Names]:
     """Return the names that later calls are held to. Those of a lone value do not matter."""
-    found = {
-        name: names_of(value) for name, value in given.items() if name in ("groups", "features")
-    }
-    return {name: names for name, names in found.items() if names}
+    fewest = {"groups": 1, "features": 1, "units": 2}
+    found = {name: names_of(value) for name, value in given.items() if name in fewest}
+    return {name: names for name, names in found.items() if names and len(names) >= fewest[name]}
+
+
+def _spelt_alike(parts: list[Coded]) -> list[Coded]:
+    """Make an id one id, if it is a number in some batches and text in others, as after a CSV."""
+    if len({_form(label) for part in parts for label in part.distinct.items}) < 2:
+        return parts
+    keys = [[_as_number(label) for label in part.distinct.items] for part in parts]
+    if any(len(set(own)) < len(own) for own in keys):  # one batch tells them apart
+        return parts
+    return [Coded(Labels.of(own), part.codes) for own, part in zip(keys, parts, strict=True)]
+
+
+def _form(label: Any) -> Any:
+    return tuple(map(_form, label)) if isinstance(label, tuple) else isinstance(label, str)
+
+
+def _as_number(label: Any) -> Any:
+    if isinstance(label, tuple):
+        return tuple(map(_as_number, label))
+    is_whole = isinstance(label, str) and re.fullmatch(r"\s*-?\d+(\.0*)?\s*", label)
+    return int(label.partition(".")[0]) if is_whole else label
+
+
+def _warn_if_respelt(own: Coded, known: Labels) -> None:
+    unseen = [label for label in own.distinct.items if label not in known.positions]
+    for label, at in zip(unseen, find_names(known.items, unseen, spelling), strict=True):
+        if at >= 0:
+            warn(
+                f"groups has {label!r}, which falls back as an unseen group, but fit saw "
+                f"{known.items[at]!r}. If they are one group, spell it as at fit."
+            )
+            return
 
 
 def without_none(arguments: Mapping[str, Any]) -> dict[str, Any]:

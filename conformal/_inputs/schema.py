@@ -13,7 +13,7 @@ from conformal._inputs.classes import (
     classes_of_prototypes,
     refuse_saved_index,
 )
-from conformal._inputs.containers import Numbers, as_numbers
+from conformal._inputs.containers import ONE_OUTPUT, Numbers, as_numbers
 from conformal._inputs.labels import Labels
 from conformal._inputs.names import Names, OutputNames, are_default, column_order, words
 from conformal._inputs.per_row import require_as_at_fit
@@ -109,6 +109,8 @@ class Schema:
         advice = "Pass the same columns as at fit."
         if y_pred.shape == self.row_shape:
             advice = "For a single row, pass a batch of one, such as [row]."
+        elif _is_wrapped(y_pred) and y_pred.ndim > 1 + len(self.row_shape):
+            advice += f" {ONE_OUTPUT}" + _AXIS * (self.classes is not None and y_pred.ndim > 2)
         elif self.classes is not None and y_pred.ndim > 2:
             advice += _AXIS
         elif self.classes is not None and y_pred.ndim == 2:
@@ -141,6 +143,7 @@ class Schema:
             raise ValueError(
                 f"y_pred has shape {y_pred.shape}, so y_true must have shape {shape}, but it has "
                 f"shape {targets.values.shape}. Pass one target for each prediction."
+                + _hint_if_wrapped(y_pred)
             )
         targets = replace(targets, values=values.reshape(shape))
         if not self.target_shape:
@@ -173,7 +176,11 @@ def classification_schema(
     """Work out the classes. `column_labels` is given where several columns share a class."""
     values, names = squeeze_column(y_pred.values), y_pred.names
     if values.ndim not in (1, 2) or values.shape[1:] == (0,):
-        advice = "Pass (n, K): one column a class." + _AXIS * (values.ndim > 2)
+        advice = (
+            "Pass (n, K): one column a class."
+            + _hint_if_wrapped(values)
+            + _AXIS * (values.ndim > 2)
+        )
         raise ValueError(f"y_pred has shape {values.shape}. {advice}")
     width = values.shape[1] if values.ndim == 2 else 2
     refuse_saved_index(y_pred)
@@ -201,7 +208,7 @@ def regression_schema(y_pred: Numbers, y_true: ArrayLike, kind: InputKind) -> Sc
     row_shape, form = _ROW_SHAPES.get(kind, (values.shape[1:2], "(n,) or (n, d)"))
     if not values.ndim or values.shape[1:] != row_shape or row_shape == (0,):
         swapped = targets.ndim > values.ndim and targets.shape[1:] == row_shape
-        hint = " Are y_pred and y_true swapped?" if swapped else ""
+        hint = " Are y_pred and y_true swapped?" if swapped else _hint_if_wrapped(values)
         raise ValueError(f"y_pred has shape {values.shape}, but this score needs {form}.{hint}")
     target_shape = {"pair": (), "raw": targets.shape[1:2]}.get(kind, row_shape)
     for name, numbers in ("y_pred", y_pred), ("y_true", truth):
@@ -212,6 +219,15 @@ def regression_schema(y_pred: Numbers, y_true: ArrayLike, kind: InputKind) -> Sc
         return schema
     names = schema.read_targets(truth, values, schema.output_names()).names or ()
     return replace(schema, other_names=(("y_true", names),))
+
+
+def _is_wrapped(values: Array) -> bool:
+    """Whether this may be a list that holds the one output of a model."""
+    return bool(values.ndim > 1 and values.shape[0] == 1 and values.shape[1] > 1)
+
+
+def _hint_if_wrapped(values: Array) -> str:
+    return f" {ONE_OUTPUT}" if _is_wrapped(values) else ""
 
 
 def _require_same(what: str, mine: object, theirs: object) -> None:

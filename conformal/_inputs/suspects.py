@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformal._arrays import sample_rows, widest
+from conformal._arrays import namespace, sample_rows, widest
 from conformal._backends import is_traced
 from conformal._errors import preview, warn
 from conformal._inputs.batch import Batch
@@ -50,6 +50,13 @@ def warn_if_probabilities(logits: Array) -> None:
     if is_traced(logits) or not len(logits) or not 0 <= logits[(0,) * logits.ndim] <= 1:
         return
     rows = widest(logits[sample_rows(len(logits))])
+    if (
+        rows.ndim > 1
+    ):  # padding counts for nothing, and an even row is what stands for an ignored one
+        rows = namespace(rows).where(rows == -np.inf, 0, rows)
+        rows = rows[(rows != rows[:, :1]).any(axis=1)]
+    if not len(rows):
+        return
     if rows.ndim == 1:
         fits, how = len(rows) >= 2 * _ENOUGH_ROWS, "lies between 0 and 1"
     else:

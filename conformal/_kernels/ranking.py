@@ -55,7 +55,9 @@ def standing_of(y_pred: Array, labels: Array) -> Standing:
         )
     contested = np.flatnonzero(p < _UNBEATABLE)
     rivals = y_pred[contested]
-    above, counts = _select(rivals, rivals > p[contested])[1:]
+    # By their bits, since a mode that flushes subnormal numbers would tie them, and lower a rank.
+    bits = np.dtype(y_pred.dtype.str.replace("f", "i"))
+    above, counts = _select(rivals, rivals.view(bits) > np.abs(p[contested]).view(bits))[1:]
     above, beaten = _on_grid(above), contested[counts > 0]
     starts = (counts.cumsum() - counts)[counts > 0]
     standing = Standing(np.zeros(p.shape), np.ones(p.shape), _on_grid(p), _on_grid(p))

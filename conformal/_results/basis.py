@@ -25,6 +25,7 @@ class Basis(NamedTuple):
         classes: The label of each column, in classification.
         output_names: What `y_true` and `y_pred` called a regression's several outputs.
         class_levels: The alpha of each class, where they differ.
+        masks: Whether the sets came from logits, in which -inf is padding or a masked class.
         receipt: What a stream needs to recognise a result that it issued.
     """
 
@@ -41,3 +42,4 @@ class Basis(NamedTuple):
     side: str | None = None
     layout: Layout = PLAIN
     per_unit: str | None = None
+    masks: bool = False

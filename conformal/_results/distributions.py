@@ -14,7 +14,7 @@ from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.checks import NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_column, as_numbers
-from conformal._options import as_fraction, read_level, warn_if_confidence_level
+from conformal._options import as_fraction, read_level
 from conformal._results.intervals import Intervals
 from conformal._stats import crps
 from conformal._stats.ranks import Target
@@ -101,8 +101,7 @@ class Distributions:
         Returns:
             What the calibrator's `predict` gives at that level.
         """
-        warn_if_confidence_level(read_level(alpha))
-        return cast(Intervals, self._calibrator.predict(alpha=alpha, **self._rows))
+        return cast(Intervals, self._calibrator.predict(alpha=read_level(alpha), **self._rows))
 
     def crps(self, y: ArrayLike) -> FloatArray:
         """Judge the distributions by the continuous ranked probability score. Lower is better.
@@ -229,23 +228,30 @@ class Distributions:
 
     def _crps(self, rows: Array, scores: Array, y: Array) -> Array:
         """Most scores only shift and stretch one shape from row to row, which saves the work."""
-        shape = self._values(rows[:1], scores[None])[0]
-        marks = np.r_[sample_rows(len(scores), 4), -1]
-        shape = shape - shape[len(shape) // 2]
+        # Among the distinct scores, since a tie would give the same point at every mark.
+        distinct = np.flatnonzero(np.diff(scores, prepend=-np.inf) != 0)
+        marks = distinct[np.r_[sample_rows(len(distinct), 4), -1]]
         at_marks = self._values(rows, np.tile(scores[marks], (len(rows), 1)))
-        unit = (at_marks[:, -1] - at_marks[:, 0]) / (shape[-1] - shape[0])
-        middle = len(marks) // 2
+        spans = at_marks[:, -1] - at_marks[:, 0]
+        is_point, widest = spans == 0, np.argmax(np.where(np.isfinite(spans), spans, -1))
+        shape = self._values(rows[[widest]], scores[None])[0]
+        shape = shape - shape[len(shape) // 2]
+        unit, middle = spans / (shape[-1] - shape[0]), len(marks) // 2
         origin = at_marks[:, middle] - unit * shape[marks[middle]]
         errors = np.abs(origin[:, None] + unit[:, None] * shape[marks] - at_marks)
         is_scaled = (unit > 0) & (errors.max(axis=1) <= 1e-10 * np.abs(at_marks).max(axis=1))
-        found, bounds = np.empty(len(rows)), self._bounds
+        found = np.abs(self._clipped(at_marks[:, 0]) - y)  # right for a row whose points all tie
         found[is_scaled] = crps.of_scaled_shape(
-            shape, origin[is_scaled], unit[is_scaled], bounds, y[is_scaled]
+            shape, origin[is_scaled], unit[is_scaled], self._bounds, y[is_scaled]
         )
-        others = np.flatnonzero(~is_scaled)
-        for part in row_blocks(len(others), 8 * len(scores)):
-            points = self._values(rows[others[part]], np.tile(scores, (len(others[part]), 1)))
-            found[others[part]] = crps.of_points(self._clipped(points), y[others[part]])
+        others, counts = (
+            np.flatnonzero(~is_scaled & ~is_point),
+            np.diff(distinct, append=len(scores)),
+        )
+        for part in row_blocks(len(others), 8 * len(distinct)):
+            own = others[part]
+            points = self._values(rows[own], np.tile(scores[distinct], (len(own), 1)))
+            found[own] = crps.of_points(self._clipped(points), y[own], counts)
         return found
 
     def _clipped(self, values: Array) -> Array:

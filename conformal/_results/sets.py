@@ -111,7 +111,7 @@ class PredictionSets(Result):
 
         Args:
             order_by: The `y_pred` of these sets, to put the most probable label first. For
-                distances, pass their negatives.
+                distances, pass their negatives. A logit of -inf is padding, and is not listed.
 
         Returns:
             The labels of each set, by default in column order. With `class_axis`, the lists are
@@ -119,7 +119,11 @@ class PredictionSets(Result):
         """
         rows, columns = np.nonzero(self._table())
         if order_by is not None:
-            columns = columns[np.lexsort((-self._like_mask(order_by)[rows, columns], rows))]
+            values = self._like_mask(order_by)[rows, columns]
+            order = np.lexsort((-values, rows))
+            if self._basis.masks:
+                order = order[values[order] != -np.inf]
+            rows, columns = rows[order], columns[order]
         stops = np.bincount(rows, minlength=math.prod(self.is_valid.shape)).cumsum().tolist()
         labels = self.classes[columns].tolist()
         lists = np.fromiter((labels[a:b] for a, b in pairwise([0, *stops])), object)

@@ -5,11 +5,12 @@ import numpy as np
 from conformal._typing import Array
 
 
-def of_points(points: Array, y: Array) -> Array:
-    """For (rows, n) points, in time proportional to their number."""
-    n, gaps = points.shape[1], points - y[:, None]
+def of_points(points: Array, y: Array, counts: Array) -> Array:
+    """For (rows, m) points that each stand for a count of tied ones, in time proportional to m."""
+    n, gaps = counts.sum(), points - y[:, None]
+    mean_places = counts.cumsum() - counts / 2
     with np.errstate(invalid="ignore"):
-        return 2 / n**2 * (gaps * (n * (gaps > 0) - np.arange(n) - 0.5)).sum(axis=1)
+        return 2 / n**2 * (counts * gaps * (n * (gaps > 0) - mean_places)).sum(axis=1)
 
 
 def of_scaled_shape(

@@ -10,9 +10,10 @@ from conformal._stats.ranks import Target
 from conformal._stats.search import column_thresholds
 from conformal._typing import Array
 
-# The shares of delta: for the first chain of tests, and for many small ones that get past ties.
-# The rest goes to chains that each start twice as late as the last, with half its share.
-_FIRST_SHARE, _SMALL_SHARES, _N_SMALL = 0.3, 0.05, 25
+# The shares of delta: for the first chain of tests, for a test of all the rows, and for many small
+# chains that get past ties. The rest goes to chains that each start twice as late as the last,
+# with half its share.
+_FIRST_SHARE, _LAST_SHARE, _SMALL_SHARES, _N_SMALL = 0.3, 0.1, 0.05, 25
 _SLACK = 1 + 1e-12
 
 
@@ -113,9 +114,10 @@ def _starts(n: int, max_error: float, delta: float) -> tuple[Array, Array]:
     doubled = first * 2 ** np.arange(1, int(math.log2(n / first)) + 1)
     evenly = n * (np.arange(_N_SMALL) + 0.5) / _N_SMALL
     small = np.r_[np.geomspace(first, n, _N_SMALL), evenly].round()
-    of_doubled = (1 - _FIRST_SHARE - _SMALL_SHARES) / doubled / (1 / doubled).sum()
-    shares = np.r_[_FIRST_SHARE, of_doubled, np.full(len(small), _SMALL_SHARES / len(small))]
-    return np.r_[first, doubled, small], whole * shares
+    of_doubled = (1 - _FIRST_SHARE - _LAST_SHARE - _SMALL_SHARES) / doubled / (1 / doubled).sum()
+    of_small = np.full(len(small), _SMALL_SHARES / len(small))
+    shares = np.r_[_FIRST_SHARE, _LAST_SHARE, of_doubled, of_small]
+    return np.r_[first, n, doubled, small], whole * shares
 
 
 def _why_uncertified(tally: Tally, max_error: float, delta: float) -> str:

@@ -83,7 +83,7 @@ class Curve:
 
     def tail_end(self, threshold: Array, direction: int) -> Array:
         """Return the end of the half-line on which one tail's score is at or below a threshold."""
-        limit, centre = nudge_up(threshold), self._bottom[0]
+        limit, centre = nudge_up(threshold), self._fold[0]
 
         def inside(y: Array) -> Array:
             return self._tail(y, self._at(y), direction) <= limit
@@ -95,8 +95,8 @@ class Curve:
 
     def _tail(self, y: Array, scores: Array, direction: int) -> Array:
         """Keep one arm of the score's V, and flip the other down to make it monotone."""
-        centre, lowest = self._bottom
-        rise = np.abs(scores - lowest) if self._centred else np.maximum(scores - lowest, 0)
+        centre, lowest, is_signed = self._fold
+        rise = np.where(is_signed, np.abs(scores - lowest), np.maximum(scores - lowest, 0))
         return lowest + np.where(y * direction >= centre * direction, rise, -rise)
 
     def raw(self, y: Array) -> Array:
@@ -140,6 +140,18 @@ class Curve:
             for trial in (best + size * 2.0**octave, best - size * 2.0**octave):
                 best, lowest = self._better(best, lowest, trial)
         return best, lowest
+
+    @cached_property
+    def _fold(self) -> tuple[Array, Array, Array]:
+        """Where the tails part, the score there, and whether it is signed and so has no bottom."""
+        (guess, own), (bottom, lowest) = self._best_guess, self._bottom
+        if self._centred:
+            return guess, own, np.array(True)
+        is_signed = lowest < np.minimum(own, 0)
+        for further in 2.0**-20, 1.0:
+            if is_signed.any():
+                is_signed &= ~(self.raw(bottom + further * (bottom - guess)) > lowest)
+        return np.where(is_signed, guess, bottom), np.where(is_signed, own, lowest), is_signed
 
     def _better(self, best: Array, lowest: Array, trial: Array) -> tuple[Array, Array]:
         scores = self._at(trial)

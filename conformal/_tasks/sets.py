@@ -77,6 +77,10 @@ class SetTask(Task["ClassificationScore"]):
         parts = zip(masks, found[1::2], levels, strict=True)
         return [self.wrap(batch, mask, is_nan, level.basis) for mask, is_nan, level in parts]
 
+    @cached_property
+    def _masks(self) -> bool:
+        return self.schema.masks and (self.options.logits or self.score.input == "logits")
+
     def wrap(self, batch: Batch, mask: Array, is_nan: Array, basis: Basis) -> PredictionSets:
         """Return the result. A row with a NaN score is refused, or under a trace marked."""
         if not self.score.score_tags.verified:
@@ -93,7 +97,7 @@ class SetTask(Task["ClassificationScore"]):
             mask = mask | ~valid[:, None]
         if batch.positions is not None:
             mask, valid = (self.layout.restore(rows, batch.positions) for rows in (mask, valid))
-        basis = basis._replace(classes=self.classes, layout=self.layout)
+        basis = basis._replace(classes=self.classes, layout=self.layout, masks=self._masks)
         return deliver(PredictionSets, batch, basis, mask=mask, is_valid=valid)
 
     def p_values(self, batch: Batch, p_of: PValues) -> Array:

@@ -2,7 +2,7 @@
 
 from conformal.calibrators._conditional import ConditionalCalibrator
 from conformal.calibrators._cross.calibrator import CrossCalibrator
-from conformal.calibrators._detection import DetectionCalibrator
+from conformal.calibrators._detection.calibrator import DetectionCalibrator
 from conformal.calibrators._drift import DriftMonitor
 from conformal.calibrators._forecast.calibrator import ForecastCalibrator
 from conformal.calibrators._online.calibrator import OnlineCalibrator

@@ -15,7 +15,7 @@ from conformal._inputs.batch import Batch, Block
 from conformal._inputs.frames import names_of
 from conformal._inputs.labels import Coded
 from conformal._inputs.per_row import read_features, require_as_many_features
-from conformal._options import Level, is_several, read_level, read_levels
+from conformal._options import Level, asked_level, asked_levels, is_several
 from conformal._reports.coverage import judge, slab_features
 from conformal._reports.report import Report, about
 from conformal._reports.tallies import Terms
@@ -254,10 +254,10 @@ class ConditionalCalibrator(WithSharedOptions[ConditionalState], Generic[ResultT
         state, per_row = self.state_, {"features": features, "ids": ids}
         if is_several(alpha):
             levels: dict[float, Any] = {
-                key: _ByFeatures(state, level) for key, level in read_levels(alpha).items()
+                key: _ByFeatures(state, level) for key, level in asked_levels(alpha).items()
             }
             return state.task.answer_levels(y_pred, levels, **per_row)
-        thresholds = _ByFeatures(state, self.alpha if alpha is None else read_level(alpha))
+        thresholds = _ByFeatures(state, asked_level(alpha, self.alpha))
         return cast(ResultType, state.task.answer(y_pred, thresholds, **per_row))
 
     def evaluate(

@@ -16,7 +16,7 @@ from conformal._format.header import (
     from_items,
     to_items,
 )
-from conformal._inputs.finite import Finite, rounded
+from conformal._inputs.finite import ONLY_NAN, Finite, rounded
 from conformal._inputs.labels import Coded, Labels
 from conformal._inputs.per_row import (
     PerRow,
@@ -122,13 +122,13 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
         """Calibrate on normal rows that the model was not trained on, forgetting any earlier ones.
 
         Args:
-            scores: The anomaly score of each row.
+            scores: The anomaly score of each row. It may be infinite.
             groups: A label for each row. A new row is then compared with its own group alone.
 
         Returns:
             This detector.
         """
-        read = Finite.column(scores, "scores").require_rows()
+        read = Finite.column(scores, "scores", rule=ONLY_NAN).require_rows()
         given = without_none({"groups": groups})
         own = PerRow.read(given, len(read.values), {}).groups
         labels, codes = (own.labels, own.codes) if own else (None, np.zeros(len(read.values), int))
@@ -162,7 +162,7 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
         Returns:
             A p-value for each row.
         """
-        read = Finite.column(scores, "scores")
+        read = Finite.column(scores, "scores", rule=ONLY_NAN)
         return cast(FloatArray, read.origin.asarray(self._p_values(read, groups)[0]))
 
     @under_any_settings
@@ -182,7 +182,7 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
         """
         if fdr is not None and self._options.delta is not None:
             raise ValueError("fdr does not support delta: no guarantee holds for both. Drop one.")
-        read = Finite.column(scores, "scores")
+        read = Finite.column(scores, "scores", rule=ONLY_NAN)
         p_values, sizes = self._p_values(read, groups)
         if fdr is None:
             flags = p_values <= self.alpha
@@ -236,15 +236,17 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
 
 
 def _warn_if_ties_hide_outliers(strangeness: Array, codes: Array, target: Target) -> None:
+    """Warn if the threshold falls on a tie with next to nothing above it, as at a cap."""
     sizes = np.bincount(codes)
-    tops = np.full(len(sizes), -np.inf)
-    np.maximum.at(tops, codes, strangeness)
-    n_tied = np.bincount(codes, strangeness == tops[codes])
+    cuts = SortedScores(strangeness, codes, len(sizes)).thresholds(target)[codes]
+    n_tied, n_above = (
+        np.bincount(codes, rows) for rows in (strangeness == cuts, strangeness > cuts)
+    )
     n_flaggable = sizes + 1 - target.rank(sizes)
-    (blocked,) = np.nonzero((n_tied >= _LARGE_TIE) & (n_tied >= n_flaggable) & (n_flaggable > 0))
+    (blocked,) = np.nonzero((n_tied >= _LARGE_TIE) & (10 * n_above < n_flaggable))
     if len(blocked):
         warn(
             f"{n_tied[blocked[0]]:.0f} of {sizes[blocked[0]]} normal rows tie at the strangest "
-            f"score, which is too many for alpha={target.alpha:g}. No row with that score can be "
-            "flagged. If these are labels, or are capped, pass the model's raw scores."
+            f"score or near it, which is too many for alpha={target.alpha:g}. No row with that "
+            "score can be flagged. If these are labels, or are capped, pass the model's raw scores."
         )

@@ -31,9 +31,8 @@ from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import Classes, as_given, classes_option
 from conformal.scores._classification.probability import largest_other
 
-# A class that is fitted by itself gets about one row's worth of probability in every new row.
-# With fewer rows a class than this, those add up to a visible share.
-_ROWS_A_CLASS = 75
+# How far rounding can take a probability out of its range.
+_ROUNDING = 0.01
 
 
 class _SharedFits(NamedTuple):
@@ -45,7 +44,7 @@ class _SharedFits(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, labels: Array) -> "_SharedFits":
-        are_probabilities = bool(((values >= 0) & (values <= 1)).all())
+        are_probabilities = _are_probabilities(values)
         values, is_top = _comparable(values, are_probabilities)
         is_true = np.arange(values.shape[1]) == labels[:, None]
         top, others = (TwoFits.of(values[own], is_true[own]) for own in (is_top, ~is_top))
@@ -67,13 +66,22 @@ class VennAbersState:
     labels: Array
     _fits: dict[str, tuple[list[TwoFits], _SharedFits | None]] = field(default_factory=dict)
 
+    @property
+    def own_weight(self) -> float:
+        """The weight of each class's own fits, against the shared ones.
+
+        A class that is fitted by itself gets a few rows' worth of probability in every new row.
+        With many classes and few rows, those add up to a visible share.
+        """
+        n_rows, n_columns = self.values.shape
+        enough = n_columns * min(25 * n_columns, 500)
+        return 1.0 if n_columns <= 2 else float(min(n_rows / enough, 1) ** 2)
+
     def fits_in(self, precision: str) -> tuple[list[TwoFits], _SharedFits | None]:
         """Return the fits of each column, and the shared ones if the classes have few rows each."""
         if precision not in self._fits:
             values = rounded(self.values, precision)
-            (n_rows, n_columns), shared = values.shape, None
-            if n_columns > 2 and n_rows < _ROWS_A_CLASS * n_columns:
-                shared = _SharedFits.of(values, self.labels)
+            shared = _SharedFits.of(values, self.labels) if self.own_weight < 1 else None
             own = [
                 TwoFits.of(column, self.labels == label) for label, column in self.columns(values)
             ]
@@ -133,7 +141,7 @@ class VennAbers(BaseCalibrator[VennAbersState]):
 
         Args:
             y_pred: (n, K) numbers that rise with each class's chance, or (n,) for the second of
-                two. With 75 rows a class, only their order within a column matters.
+                two. With many rows a class, only their order within a column matters.
             y_true: The true labels.
 
         Returns:
@@ -177,9 +185,12 @@ class VennAbers(BaseCalibrator[VennAbersState]):
         by_column, shared = state.fits_in(precision)
         for column, fits in enumerate(by_column):
             lower[:, column], upper[:, column] = fits.at(values[:, column])
-        probability = shared.probabilities(values) if shared else merged(lower, upper)
+        probability = merged(lower, upper)
         if state.schema.row_shape:
             probability /= probability.sum(axis=1, keepdims=True)
+        if shared:
+            weight = state.own_weight
+            probability = weight * probability + (1 - weight) * shared.probabilities(values)
         found = {"lower": lower, "upper": upper, "probability": probability}
         arrays = {name: read.origin.asarray(squeeze_column(array)) for name, array in found.items()}
         basis = Basis(
@@ -229,6 +240,13 @@ class VennAbers(BaseCalibrator[VennAbersState]):
         values = saved.floats("values", (n, *(schema.row_shape or [1])))
         labels = saved.positions("labels", (n,), len(schema.classes or ()))
         return VennAbersState(schema, values, labels)
+
+
+def _are_probabilities(values: Array) -> bool:
+    """Percentages and votes count too, since their rows have one sum."""
+    sums = values.sum(axis=1)
+    is_bounded = values.max() <= 1 + _ROUNDING or np.ptp(sums) <= 5 * _ROUNDING * sums.max()
+    return bool(values.min() >= -_ROUNDING and is_bounded)
 
 
 def _comparable(values: Array, are_probabilities: bool) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from conformal._arrays import read_only
 from conformal._errors import names_misspelt_keywords, warn
 from conformal._inputs.checks import NOT_BINARY, NOT_FINITE, InputRule, enforce
 from conformal._inputs.containers import as_array, as_numbers
+from conformal._inputs.frames import columns_of, is_series
 from conformal._options import warn_if_confidence_level
 from conformal._stats.findings import warn_of_floor
 from conformal._stats.multiple_tests import holm
@@ -77,7 +78,7 @@ def control_risk(
     if table.ndim != 2 or not table.size:
         raise ValueError(f"losses has shape {table.shape}. Pass (n, settings), with n > 0.")
     n, width = table.shape
-    values = range(width) if settings is None else as_array(settings, "settings").tolist()
+    values = range(width) if settings is None else _each(settings)
     if len(values) != width:
         raise ValueError(f"losses has {width} columns, but there are {len(values)} settings.")
     enforce([NOT_FINITE, _UNBOUNDED], table, "losses")
@@ -98,6 +99,16 @@ def control_risk(
         warn_of_floor(totals[-1], n, test.alpha, "Even the safest setting has a loss", remedy)
     value = None if index is None else values[index]
     return RiskControl(index, value, read_only(certified), read_only(totals / n))
+
+
+def _each(settings: ArrayLike) -> list[Any]:
+    """Return the settings as they came. One array of them all would give them one type."""
+    if isinstance(settings, list | tuple) or is_series(settings):
+        return list(settings)
+    if not isinstance(settings, np.ndarray) and (table := columns_of(settings)):
+        return [list(row) for row in zip(*map(_each, table.columns), strict=True)]
+    values = settings if isinstance(settings, np.ndarray) else as_array(settings, "settings")
+    return list(values if values.dtype.kind in "Mm" else values.tolist())
 
 
 def _certified(test: RiskBound, table: Array) -> Array:

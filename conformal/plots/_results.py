@@ -17,6 +17,7 @@ from conformal._results.ends import comparable
 from conformal._results.intervals import Intervals
 from conformal._results.sets import PredictionSets
 from conformal._typing import Array, ArrayLike
+from conformal.calibrators._detection.matching import lie_within
 from conformal.plots._canvas import BLUE, GREEN, INK, RED, axes_or_new, finish
 
 
@@ -104,6 +105,7 @@ def boxes(
     y_true: ArrayLike | None = None,
     *,
     box_format: BoxFormat = "xyxy",
+    true_box_format: BoxFormat | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw outer, inner or kept, and true boxes, in image coordinates. Call `ax.imshow` first.
@@ -112,6 +114,7 @@ def boxes(
         result: What `predict` returned; from a `DetectionCalibrator`, the dict of one image.
         y_true: The true boxes, or that image's dict of them.
         box_format: That of the `DetectionCalibrator`.
+        true_box_format: Likewise.
         ax: Where to draw; a new figure by default.
 
     Returns:
@@ -124,8 +127,8 @@ def boxes(
         kept = Objects.read(result, "result", box_format)
         outer, second = corners(result["outer"], "outer", box_format), ("kept", kept.boxes)
         if y_true is not None:
-            objects = Objects.read(y_true, "y_true", box_format)
-            true, hit = objects.boxes, objects.lie_within(kept._replace(boxes=outer))
+            objects = Objects.read_true(y_true, "y_true", true_box_format or box_format)
+            true, hit = objects.boxes, lie_within(objects, kept._replace(boxes=outer))
     else:
         names = measure(result, Boxes, "plots.boxes").basis.output_names
         outer, second = to_numpy(result.outer), ("inner", to_numpy(result.inner))

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from conformal._arrays import without_wild
 from conformal._format.header import VERSION, require_known_version
 from conformal._inputs.features import FeatureTable
 from conformal._inputs.finite import Finite
@@ -100,8 +101,10 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
             if is_there.any():
                 train, rest = train[is_there], np.r_[rest, train[~is_there]]
         errors = y[train] - point[train]
+        is_usual = without_wild(errors) == errors  # only for learning; calibration counts all rows
+        train, errors = train[is_usual], errors[is_usual]
         model = table.learn_coding(train)
-        model |= {"centre": point[train].mean(), "unit": np.abs(errors).mean() or 1.0}
+        model |= {"centre": without_wild(point[train]).mean(), "unit": np.abs(errors).mean() or 1.0}
         X, tail = _inputs(model, point, table), tail_of(self.alpha, options)
         levels, seed = np.array([tail, 1 - tail]), int(rng.randint(2**31 - 1))
         model |= _error_model.learn(X[train], errors / model["unit"], levels, self.estimator, seed)

@@ -116,3 +116,9 @@ def test_a_tie_that_can_never_be_flagged_draws_a_warning(rng):
         with pytest.warns(ConformalWarning, match="tie at the strangest score"):
             high(0.05).fit(scores, groups=groups)
     assert high(0.05).fit(np.minimum(values, 2)).predict([2]).all()
+
+
+def test_one_row_above_a_cap_does_not_hide_it(rng):
+    capped = np.r_[1.5, np.minimum(rng.normal(size=999), 1)]
+    with pytest.warns(ConformalWarning, match="tie at the strangest score or near it"):
+        OutlierDetector(outliers="high").fit(capped)

@@ -167,3 +167,8 @@ def test_scores_that_fall_with_the_label_draw_a_warning(rng):
     x, y = draw(rng, 300)
     with pytest.warns(ConformalWarning, match="lower for the positives"):
         Selector(recall=0.9).fit(1 - x, y)
+
+
+def test_all_is_selected_if_all_is_precise_enough_whatever_the_scores(rng):
+    fits = (Selector(precision=0.9).fit(rng.random(1000), np.arange(1000) >= 70) for _ in range(20))
+    assert all(selector.predict([0.001]).all() for selector in fits)

@@ -100,3 +100,24 @@ def test_the_wrong_class_s_column_draws_a_warning(rng):
     for y_pred in chance, np.c_[1 - chance, chance]:
         with pytest.warns(ConformalWarning, match="lower for the rows of .*'ok'"):
             VennAbers(classes=["fraud", "ok"]).fit(y_pred, y)
+
+
+def many_classes(rng, n, classes=12):
+    logits = 3 * rng.normal(size=(n, classes))
+    probs = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    return probs, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+def test_more_rows_never_make_many_classes_much_flatter(rng):
+    (probs, y), (new, _) = many_classes(rng, 3600), many_classes(rng, 1000)
+    for n in 450, 900, 1800, 3600:
+        top = VennAbers().fit(probs[:n], y[:n]).predict(new).probability.max(axis=1)
+        assert top.mean() == pytest.approx(new.max(axis=1).mean(), abs=0.04)
+
+
+def test_percentages_and_rounding_are_still_probabilities(rng):
+    probs, y = many_classes(rng, 200)
+    probs[0] = np.eye(12)[0]
+    expected = VennAbers().fit(probs, y).predict(probs).probability
+    for scaled in 100 * probs, (1 + 1e-7) * probs:
+        np.testing.assert_allclose(VennAbers().fit(scaled, y).predict(scaled).probability, expected)

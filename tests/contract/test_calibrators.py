@@ -220,6 +220,22 @@ def test_the_check_names_what_is_broken(kind, message):
         check_calibrator(register_calibrator("broken")(kind)(), draws.points)
 
 
+def test_the_check_notices_columns_that_are_read_by_position():
+    @register_calibrator("broken")
+    class ByPosition(Margin):
+        def fit(self, y_pred, y_true):
+            return super().fit(kit.read_table(y_pred, "y_pred")[0][:, 0], y_true)
+
+        def predict(self, y_pred):
+            return super().predict(kit.read_table(y_pred, "y_pred")[0][:, 0])
+
+    def draw(rng, n):
+        return {"y_pred": rng.normal(size=(n, 2)), "y_true": rng.normal(size=n)}
+
+    with pytest.raises(AssertionError, match="'moved columns'"):
+        check_calibrator(ByPosition(), draw)
+
+
 def test_the_check_needs_a_registered_class():
     class Unregistered(Margin):
         pass

@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,12 +54,13 @@ def test_every_thread_works_and_none_outlives_the_call(many_parts):
     assert threading.active_count() == before
 
 
-def test_the_caller_works_alone_if_no_thread_can_start(many_parts):
-    before, done = threading.stack_size(1 << 60), []
-    try:
-        assert threads.all_in_threads(lambda part: done.append(threading.get_ident()) is None, 5)
-    finally:
-        threading.stack_size(before)
+def test_the_caller_works_alone_if_no_thread_can_start(many_parts, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    done = []
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert threads.all_in_threads(lambda part: done.append(threading.get_ident()) is None, 5)
     assert done == [threading.get_ident()] * 5
 
 
@@ -79,6 +82,7 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4), raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
     monkeypatch.setattr(threading, "main_thread", lambda me=threading.current_thread(): me)  # noqa: B008
+    monkeypatch.setattr(threads, "cpu_quota", lambda: None)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     with threadpool_limits(2):
         assert threads.allowed_threads() == 2
@@ -90,3 +94,42 @@ def test_limits(monkeypatch):
         for asked in 1, 2:
             monkeypatch.setenv("OMP_NUM_THREADS", str(asked))
             assert threads.allowed_threads() == asked
+
+        monkeypatch.setattr(threads, "cpu_quota", lambda: 1)
+        assert threads.allowed_threads() == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+        ({}, None),
+    ],
+)
+def test_a_container_s_quota(files, cores, tmp_path):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert threads.cpu_quota(tmp_path) == cores
+
+
+@pytest.mark.skipif(compiled._native is None, reason="There is no kernel to limit.")
+def test_a_limit_arrives_without_any_blas():
+    program = """if True:
+        import os, sys, threadpoolctl
+        from conformal._kernels import threads
+
+        os.environ["OMP_NUM_THREADS"], threads.cpu_quota = "4", lambda: None
+        os.sched_getaffinity, os.cpu_count = lambda _: range(4), lambda: 4
+        if sys.platform != "darwin":
+            threads.register_with_threadpoolctl()
+        own = [pool for pool in threads._pools() if pool.user_api == "conformal"]
+        threads._pools = lambda: own
+        with threadpoolctl.threadpool_limits(3):
+            assert threads.allowed_threads() == 3
+        assert threads.allowed_threads() == 4
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

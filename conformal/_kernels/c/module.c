@@ -20,6 +20,7 @@ enum { RUN = 256, AHEAD = 4096, PADDING = 16 };
 #define WITH_AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi2,popcnt")))
 static uint8_t SET_BITS[256][8]; /* the places of each byte's ones */
 #else
+#include <fenv.h>
 #define HAS_DISPATCH 0
 #endif
 
@@ -87,6 +88,24 @@ static bool (*const WORKERS[])(Job *) = {work_portably};
 static int best_level(void) { return PORTABLE; }
 #endif
 
+/* A caller's mode, such as flushing subnormal numbers, would put floats in another order than their
+ * bits. So the work is done in the default one, and the caller's is put back. */
+static bool work_in_default_mode(Job *job) {
+#if HAS_DISPATCH
+    const unsigned mode = _mm_getcsr(); /* far quicker than fegetenv */
+    _mm_setcsr(_MM_MASK_MASK);
+    const bool is_done = WORKERS[job->level](job);
+    _mm_setcsr(mode);
+#else
+    fenv_t mode;
+    fegetenv(&mode);
+    fesetenv(FE_DFL_ENV);
+    const bool is_done = WORKERS[job->level](job);
+    fesetenv(&mode);
+#endif
+    return is_done;
+}
+
 /* Each step may read only values that are there by then. */
 static bool read_formula(Formula *formula, const Py_buffer *buffer) {
     if (buffer->len > MOST_STEPS * (Py_ssize_t)sizeof(Step)) return false;
@@ -143,7 +162,7 @@ static PyObject *run(PyObject *module, PyObject *arguments) {
         bool is_done;
         job.found = job.probabilities + job.n_classes;
         Py_BEGIN_ALLOW_THREADS
-        is_done = WORKERS[job.level](&job);
+        is_done = work_in_default_mode(&job);
         Py_END_ALLOW_THREADS
         PyMem_Free(job.probabilities);
         result = PyBool_FromLong(is_done);

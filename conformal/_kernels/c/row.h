@@ -64,7 +64,7 @@ INLINE Above TYPED(above)(const real *restrict p, int n, real bound) {
 INLINE real TYPED(select)(Job *job, int n, word low, word high, double threshold, Above known,
                           real cut) {
     real *p = job->found;
-    while (n > 0) {
+    while (n > 0 && low <= high) {
         const word middle = low + (high - low) / 2;
         word bits = -1, n_more = 0;
         Above above = known;

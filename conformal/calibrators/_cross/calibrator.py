@@ -15,7 +15,7 @@ from conformal._inputs.containers import Numbers, as_array, as_numbers
 from conformal._inputs.labels import Labels, factorize, label_array, read_labels
 from conformal._inputs.names import column_order
 from conformal._kernels.rounding import coarsest, round_to
-from conformal._options import Level, is_several, read_level, read_levels
+from conformal._options import Level, asked_level, asked_levels, is_several
 from conformal._reports.coverage import judge
 from conformal._reports.report import Report, about
 from conformal._reports.tallies import Terms
@@ -255,11 +255,11 @@ class CrossCalibrator(WithSharedOptions[CrossState], Generic[ResultType]):
             return state.folds.result(task, batch, _blocks(state, batches, batch), target, looser)
 
         if is_several(alpha):
-            levels, results, looser = read_levels(alpha), {}, None
+            levels, results, looser = asked_levels(alpha), {}, None
             for key in sorted(levels, reverse=True):
                 results[key] = looser = at_level(levels[key], looser)
             return {key: results[key] for key in levels}
-        return cast(ResultType, at_level(self.alpha if alpha is None else read_level(alpha)))
+        return cast(ResultType, at_level(asked_level(alpha, self.alpha)))
 
     def evaluate(
         self,

@@ -8,7 +8,7 @@ from conformal._arrays import read_only
 from conformal._format.header import Saved
 from conformal._inputs.containers import as_array
 from conformal._inputs.per_row import without_none
-from conformal._options import Level, is_several, read_level, read_levels
+from conformal._options import Level, asked_level, asked_levels, is_several
 from conformal._reports.coverage import judge
 from conformal._reports.report import Report, about
 from conformal._results.boxes import Boxes
@@ -312,9 +312,13 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         """
         state, y_pred = self.state_, self._spec.in_place(y_pred)
         if alpha is not None and is_several(alpha):
-            levels = {key: state.thresholds(level) for key, level in read_levels(alpha).items()}
+            levels = {key: state.thresholds(level) for key, level in asked_levels(alpha).items()}
             return state.task.answer_levels(y_pred, levels, groups=groups, weights=weights, ids=ids)
-        thresholds = state.own_thresholds if alpha is None else state.thresholds(alpha)
+        thresholds = (
+            state.own_thresholds
+            if alpha is None
+            else state.thresholds(asked_level(alpha, self.alpha))
+        )
         result = state.task.answer(y_pred, thresholds, groups=groups, weights=weights, ids=ids)
         return cast(ResultType, result)
 
@@ -469,7 +473,7 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         return options_as(Guarantee, self)
 
     def _frozen(self, alpha: float | None, caller: str) -> tuple[Task[Any], ThresholdTable]:
-        alpha, state = self.alpha if alpha is None else read_level(alpha), self.state_
+        alpha, state = asked_level(alpha, self.alpha), self.state_
         if "weights" in state.task.schema.per_row:
             raise ValueError(
                 f"{caller} does not support weights, with which each row has its own threshold. "

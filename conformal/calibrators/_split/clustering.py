@@ -44,7 +44,8 @@ def cluster_classes(
 
 def _clusters_wanted(counts: Array, share: float, n_common: int) -> int:
     """The paper's number, which goes by the smallest class. A rare one must not decide it."""
-    usual = counts[counts >= np.median(counts.repeat(counts)) / 3]
+    typical = np.median(counts.repeat(counts))
+    usual = counts[counts >= typical - 4 * np.sqrt(typical)]  # as near as chance would leave them
     return int(share * usual.min() / 2 * (len(usual) / n_common))
 
 

@@ -9,7 +9,7 @@ from conformal._stats.ranks import Target
 from conformal._typing import Array
 
 # How often small groups that are like the others draw a warning.
-_BY_CHANCE = 0.001
+_BY_CHANCE = 0.01
 
 
 class Fallback(NamedTuple):
@@ -49,8 +49,10 @@ class Fallback(NamedTuple):
             n_missed
             and betainc(n_missed, self.n_small - n_missed + 1, self.target.alpha) < _BY_CHANCE
         ):
+            can_pool = self.n_small >= self.target.rows_needed
+            remedy = 'Use fallback="pooled".' if can_pool else "Add rows of them: too few to pool."
             warn(
                 f'With fallback="marginal", about {1 - n_missed / self.n_small:.0%} of the '
                 f"{self.n_small} {self.target.counted} of small groups or classes are covered. "
-                'They are harder than the rest, so overall coverage suffers. Use fallback="pooled".'
+                f"They are harder than the rest, so overall coverage suffers. {remedy}"
             )

@@ -42,7 +42,7 @@ def describe(guarantee: Guarantee, options: SharedOptions, state: SplitState | N
         condition += NOT_ALL_AT_ONCE
     if guarantee.fallback:
         condition += "; a group or class that is unseen or too small falls back, and has no promise"
-    if guarantee.fallback == "pooled":
+    if guarantee.fallback == "pooled" and (state is None or state.quantiles.has_pool):
         condition += f", but all such together get about {coverage}"
     if options.absent_label is not None:
         condition += "; absent truths are misses, and their share must be well below alpha"

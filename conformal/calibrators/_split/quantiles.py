@@ -90,6 +90,11 @@ class Quantiles:
         ]
         return [name[0] if len(name) == 1 else name for name in names]
 
+    @property
+    def has_pool(self) -> bool:
+        """Whether the small cells have rows enough for a threshold of their own."""
+        return self._fallback(self._guarantee.alpha).is_pooled
+
     def with_recent(self, recent: CalibrationData) -> "Quantiles | None":
         """Answer for a few more rows without another pass over these, if that can be done."""
         if type(self) is not Quantiles or self.n_rows < max(_FEW_ROWS, recent.n_rows**2 / 16):
@@ -109,7 +114,7 @@ class Quantiles:
         if not (np.isfinite(by_cell).all() or np.isfinite(by_cell[self.cells.uses() > 0]).all()):
             self._warn_of_unbounded(alpha)
             return
-        if self._task.layout.absent_label is not None:
+        if self._task.layout.absent_label is not None and self._guarantee.delta is None:
             n_absent, sizes = self._n_infinite()
             has_own = ~self._are_small(alpha)
             remedy = "Add candidates or calibration rows, or raise alpha."

@@ -1,7 +1,6 @@
 """Covers the objects of an image, including those that a detector is unsure of."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, NamedTuple, Self, cast, final
@@ -13,7 +12,15 @@ from conformal._backends import backend_of
 from conformal._errors import preview
 from conformal._format.header import Precision
 from conformal._inputs.containers import Numbers
-from conformal._inputs.objects import BoxFormat, Objects, confidences, in_format
+from conformal._inputs.names import Names, match_names
+from conformal._inputs.objects import (
+    BoxColumns,
+    BoxFormat,
+    Objects,
+    box_names,
+    confidences,
+    in_format,
+)
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._options import Level, as_fraction, complement
 from conformal._reports.rates import rate_report
@@ -26,31 +33,51 @@ from conformal._stats.shares import allowed_loss, least_threshold
 from conformal._tasks.intervals import IntervalTask
 from conformal._tasks.thresholds import ThresholdTable
 from conformal._typing import Array
+from conformal.calibrators._detection.entries import kept_entries, learn_keys
+from conformal.calibrators._detection.matching import Matches, lie_within, match
+from conformal.calibrators._detection.scale import Scale
 from conformal.calibrators._promises import exact, exchangeable, percent
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import ScoreCalibrator, ScoreOption
 
-# Entries such as orig_size, whose length is the number of detections only by chance.
-_OF_THE_IMAGE = re.compile("size$|shape$|^image$|^img$|^image_id$|^scale_factor$")
-
 
 class DetectionState(NamedTuple):
-    """The least confidence that is kept, in its precision, and the score that sets the margins."""
+    """What `fit` found. Files before format 3 lack the fields that may be None.
+
+    Attributes:
+        task: For the boxes.
+        n: The number of images that had objects.
+        confidence: The least that is kept.
+        precision: That of the confidences.
+        threshold: The score that sets the margins.
+        scale: The fields of a `Scale`.
+        follows: Whether each other key of the detections has an item for each.
+        names: Those of the detections' box columns.
+        true_names: Those of the truths'.
+    """
 
     task: IntervalTask
     n: int
     confidence: float
     precision: Precision
     threshold: float
+    scale: tuple[float, float, int, int] | None = None
+    follows: dict[str, bool] | None = None
+    names: Names | None = None
+    true_names: Names | None = None
 
 
-class _Matches(NamedTuple):
-    """Each true object, with its most confident detection. Without one, that is -inf."""
+class _Detections(NamedTuple):
+    """The boxes and the confidences of each image, and the coarsest precision of the latter."""
 
-    true: Array
-    detected: Array
-    confidence: Array
-    share: Array
+    found: list[Objects]
+    sureness: list[Array]
+    precision: str
+
+    def refuse_inverted(self, least: float) -> None:
+        """A box that is too doubtful to be kept does no harm."""
+        for at, (objects, scores) in enumerate(zip(self.found, self.sureness, strict=True)):
+            objects.refuse_inverted(scores >= least, f"detections[{at}]")
 
 
 @built_in_calibrator
@@ -68,6 +95,7 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
             for objects that stick out.
         iou: How far a detection must overlap an object of its class to match it.
         box_format: "xyxy" for corners, "xywh" or "cxcywh". The outer boxes have it too.
+        true_box_format: That of the truths, if it is another. COCO's is "xywh".
 
     Attributes:
         confidence_threshold_: The least score of a kept detection.
@@ -81,6 +109,7 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
     missed: Level | None = None
     iou: Annotated[float, Field(gt=0, le=1)] = 0.5
     box_format: BoxFormat = "xyxy"
+    true_box_format: BoxFormat | None = None
 
     def check_options(self) -> None:
         """Refuse options that do not go together. The constructor calls this."""
@@ -127,7 +156,8 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
         Args:
             detections: A dict for each image, with (n, 4) "boxes", and their "labels" and "scores".
                 Run the detector with a low threshold of its own, and the same one later.
-            truths: A dict for each image, with "boxes" and "labels".
+            truths: A dict for each image, with "boxes" and "labels" or "class_labels". Objects
+                that are marked "iscrowd" or "difficult" do not count.
 
         Returns:
             This calibrator.
@@ -135,16 +165,18 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
         Raises:
             ValueError: If the detector misses more than `missed` even with every detection kept.
         """
-        images = _as_list(detections, "detections")
-        found, true = self._objects(images, "detections"), self._truths(truths, len(images))
-        sureness, precision = _confidences(images, found)
+        images, truths = _as_list(detections, "detections"), _as_list(truths, "truths")
+        names, true_names = box_names(images), _true_names(truths, box_names(images))
+        found, sureness, precision = read = self._detections(images, names)
+        true = self._truths(truths, len(images), (true_names, None))
         by_image = [
-            _match(*image, self._options.iou) for image in zip(true, found, sureness, strict=True)
+            match(*image, self._options.iou) for image in zip(true, found, sureness, strict=True)
         ]
         n = sum(len(objects.boxes) > 0 for objects in true)
-        matches = _Matches(*map(np.concatenate, zip(*by_image, strict=True)))
+        matches = Matches(*map(np.concatenate, zip(*by_image, strict=True)))
         allowed = allowed_loss(self._missed, n)
         confidence = -least_threshold(-matches.confidence, matches.share, allowed)
+        read.refuse_inverted(confidence)
         if confidence == -np.inf:
             raise ValueError(
                 _out_of_reach(self._options.iou, self._missed, matches, n, true, found)
@@ -168,7 +200,17 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
         asked = f"alpha={self.alpha:g} minus missed={self._missed:g} leaves "
         asked += f"{for_margins:g} for the box margins. That"
         Target(for_margins, counted="calibration images").warn_if_too_few(n, asked=asked)
-        self.state_ = DetectionState(task, n, confidence, cast(Precision, precision), threshold)
+        self.state_ = DetectionState(
+            task,
+            n,
+            confidence,
+            cast(Precision, precision),
+            threshold,
+            scale=Scale.of(sureness)[:],
+            follows=learn_keys(images, [len(scores) for scores in sureness]),
+            names=names,
+            true_names=true_names,
+        )
         return self
 
     def predict(self, detections: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -181,12 +223,16 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
             The same dicts, in the same containers, with only the kept detections in each entry that
             has one for each. Their enlarged boxes are added as "outer".
         """
-        images = _as_list(detections, "detections")
-        return [
-            {key: _taken(key, value, rows, len(image["scores"])) for key, value in image.items()}
-            | {"outer": _like(image["boxes"], in_format(outer.boxes, self._options.box_format))}
-            for image, rows, outer in zip(images, *self._kept(images), strict=True)
-        ]
+        state, images = self.state_, _as_list(detections, "detections")
+        read, results = self._detections(images, state.names), []
+        for image, scores, rows, outer in zip(
+            images, read.sureness, *_kept(state, read), strict=True
+        ):
+            boxes = _like(image["boxes"], in_format(outer.boxes, self._options.box_format))
+            results.append(
+                kept_entries(image, rows, len(scores), state.follows or {}) | {"outer": boxes}
+            )
+        return results
 
     def evaluate(
         self, detections: Sequence[Mapping[str, Any]], truths: Sequence[Mapping[str, Any]]
@@ -200,14 +246,16 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
         Returns:
             The report. The calibrator is not changed.
         """
-        images = _as_list(detections, "detections")
-        outer, found = self._kept(images)[1], self._objects(images, "detections")
-        true = self._truths(truths, len(images))
-        shares, never_found = [], []
-        for objects, kept, every in zip(true, outer, found, strict=True):
+        state, images = self.state_, _as_list(detections, "detections")
+        found, sureness, _ = read = self._detections(images, state.names)
+        true = self._truths(
+            _as_list(truths, "truths"), len(images), (state.true_names, state.names)
+        )
+        outer, shares, never_found = _kept(state, read)[1], [], []
+        for objects, kept, every, scores in zip(true, outer, found, sureness, strict=True):
             if len(objects.boxes):
-                is_covered = objects.lie_within(kept)
-                is_found = (objects.overlaps(every) >= self._options.iou).any(axis=1)
+                is_covered = lie_within(objects, kept)
+                is_found = match(objects, every, scores, self._options.iou).confidence > -np.inf
                 shares.append(is_covered.mean())
                 never_found.append((~is_covered & ~is_found).mean())
         areas = np.concatenate([objects.areas() for objects in outer])
@@ -229,30 +277,23 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
     def _missed(self) -> float:
         return self._options.missed or self.alpha / 2
 
-    def _kept(self, images: list[Any]) -> tuple[list[Array], list[Objects]]:
-        """Return the positions of each image's kept detections, and their outer boxes."""
-        state, found = self.state_, self._objects(images, "detections")
-        sureness, precision = _confidences(images, found)
-        # A score that tied with the threshold before one of them was rounded still does.
-        precision = coarsest(precision, state.precision)
-        least = round_to(np.array(state.confidence), precision)
-        kept = [np.flatnonzero(round_to(scores, precision) >= least) for scores in sureness]
-        outer = np.concatenate(
-            [np.empty((0, 4)), *(own.boxes[rows] for own, rows in zip(found, kept, strict=True))]
-        )
-        has_area = (outer[:, 2:] > outer[:, :2]).all(axis=1)  # the others can match nothing
-        thresholds = np.full((1, state.task.n_components), state.threshold)
-        table = ThresholdTable(thresholds, None, Basis())
-        result = state.task.answer(_as_numbers(outer[has_area], found), table)
-        outer[has_area] = cast(Boxes, result).outer
-        by_image = np.split(outer, np.cumsum([len(rows) for rows in kept], dtype=int))
-        return kept, [
-            own._replace(boxes=boxes, labels=own.labels[rows])
-            for own, rows, boxes in zip(found, kept, by_image, strict=False)
-        ]
+    def _detections(self, images: list[Any], names: Names | None) -> _Detections:
+        found, sureness, precisions = [], [], {"float64"}
+        for at, image in enumerate(images):
+            name = f"detections[{at}]"
+            found.append(Objects.read(image, name, self._options.box_format, (names, None)))
+            scores, precision = confidences(image, name, len(found[-1].boxes))
+            sureness.append(scores)
+            if len(scores):
+                precisions.add(precision)
+        return _Detections(found, sureness, coarsest(*precisions))
 
-    def _truths(self, truths: Iterable[Any], n_images: int) -> list[Objects]:
-        true = self._objects(truths, "truths")
+    def _truths(self, truths: list[Any], n_images: int, columns: BoxColumns) -> list[Objects]:
+        box_format = self._options.true_box_format or self._options.box_format
+        true = [
+            Objects.read_true(image, f"truths[{at}]", box_format, columns)
+            for at, image in enumerate(truths)
+        ]
         if len(true) != n_images:
             raise ValueError(
                 f"There are {n_images} detections and {len(true)} truths. Pass a dict of each "
@@ -262,11 +303,32 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
             raise ValueError("No image has a true object. Pass some that have.")
         return true
 
-    def _objects(self, images: Iterable[Any], name: str) -> list[Objects]:
-        return [
-            Objects.read(image, f"{name}[{at}]", self._options.box_format)
-            for at, image in enumerate(_as_list(images, name))
-        ]
+
+def _kept(state: DetectionState, read: _Detections) -> tuple[list[Array], list[Objects]]:
+    """Return the positions of each image's kept detections, and their outer boxes."""
+    if state.scale:
+        Scale(*state.scale).warn_if_changed(read.sureness)
+    # A score that tied with the threshold before one of them was rounded still does.
+    precision = coarsest(read.precision, state.precision)
+    least = round_to(np.array(state.confidence), precision)
+    sureness = [round_to(scores, precision) for scores in read.sureness]
+    read._replace(sureness=sureness).refuse_inverted(float(least))
+    rows = [np.flatnonzero(scores >= least) for scores in sureness]
+    kept = [objects.take(own) for objects, own in zip(read.found, rows, strict=True)]
+    outer = np.concatenate([np.empty((0, 4)), *(objects.boxes for objects in kept)])
+    has_area = (outer[:, 2:] > outer[:, :2]).all(axis=1)  # the others can match nothing
+    thresholds = np.full((1, state.task.n_components), state.threshold)
+    table = ThresholdTable(thresholds, None, Basis())
+    result = state.task.answer(_as_numbers(outer[has_area], read.found), table)
+    outer[has_area] = cast(Boxes, result).outer
+    by_image = np.split(outer, np.cumsum([len(own) for own in rows], dtype=int))
+    return rows, [own._replace(boxes=boxes) for own, boxes in zip(kept, by_image, strict=False)]
+
+
+def _true_names(truths: list[Any], detected: Names | None) -> Names | None:
+    """Return the names of the truths' box columns, in the detections' order if they share them."""
+    names = box_names(truths)
+    return detected if names and detected and match_names(names, detected) else names
 
 
 def _as_list(images: Iterable[Any], name: str) -> list[Any]:
@@ -275,34 +337,13 @@ def _as_list(images: Iterable[Any], name: str) -> list[Any]:
     return list(images)
 
 
-def _confidences(images: list[Any], found: list[Objects]) -> tuple[list[Array], str]:
-    read = [
-        confidences(image, f"detections[{at}]", len(objects.boxes))
-        for at, (image, objects) in enumerate(zip(images, found, strict=True))
-    ]
-    precisions = (precision for scores, precision in read if len(scores))
-    return [scores for scores, _ in read], coarsest("float64", *precisions)
-
-
 def _as_numbers(boxes: Array, images: list[Objects]) -> Numbers:
     precisions = (objects.precision for objects in images if len(objects.boxes))
     return Numbers(boxes, coarsest("float64", *precisions))
 
 
-def _match(true: Objects, found: Objects, sureness: Array, iou: float) -> _Matches:
-    """The match must not depend on the threshold, or lowering it could lose an object."""
-    n_objects, overlaps = len(true.boxes), true.overlaps(found)
-    offers = np.c_[np.where(overlaps >= iou, sureness, -np.inf), np.full(n_objects, -np.inf)]
-    confidence = offers.max(axis=1)
-    # Of equally confident ones, the closest: the order of the detections must not matter.
-    closeness = np.c_[overlaps, np.zeros(n_objects)]
-    best = np.where(offers == confidence[:, None], closeness, -1).argmax(axis=1)
-    detected = np.r_[found.boxes, np.zeros((1, 4))][best]
-    return _Matches(true.boxes, detected, confidence, np.full(n_objects, 1 / max(n_objects, 1)))
-
-
 def _out_of_reach(
-    iou: float, asked: float, matches: _Matches, n: int, true: list[Objects], found: list[Objects]
+    iou: float, asked: float, matches: Matches, n: int, true: list[Objects], found: list[Objects]
 ) -> str:
     lost = matches.share[matches.confidence == -np.inf].sum()
     missed = math.ceil(1000 * (lost + 1) / (n + 1) - 1e-6) / 1000
@@ -313,23 +354,16 @@ def _out_of_reach(
     labels, known = ({x for objects in side for x in objects.labels} for side in (true, found))
     if strangers := list(labels - known):
         advice += f" No detection has the true labels {preview(strangers)}: are both named alike?"
+    sides = ([objects.boxes.max(initial=0) for objects in side] for side in (true, found))
+    if len({max(ends) < 2 for ends in sides}) > 1:
+        advice += " One side's boxes look like shares of the image, and the other's like pixels."
     return (
         f"With every detection kept, the detector misses {lost / n:.1%} of an image's objects at "
         f"iou={iou:g}, so {n} images cannot promise missed={asked:g}. "
-        f"{advice} Or add images, lower the detector's own threshold or iou, or check box_format. "
+        f"{advice} Or add images, lower the detector's own threshold or iou, or check box_format "
+        "and true_box_format. "
         f"To be safe from a shortfall, missed must be over {float(highest_floor(lost, n)):.3g}."
     )
-
-
-def _taken(key: str, value: Any, rows: Array, n_boxes: int) -> Any:
-    """Select from an entry that has something for each detection, such as its mask."""
-    if _OF_THE_IMAGE.search(str(key)):
-        return value
-    if isinstance(value, list | tuple) and len(value) == n_boxes:
-        return type(value)(value[row] for row in rows)
-    if getattr(value, "shape", ())[:1] == (n_boxes,):
-        return getattr(value, "iloc", value)[backend_of(value).asarray(rows)]
-    return value
 
 
 def _like(given: Any, boxes: Array) -> Array:

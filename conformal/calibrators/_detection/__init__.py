@@ -1,0 +1,1 @@
+"""Covers the objects of an image."""
