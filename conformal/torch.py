@@ -1,7 +1,7 @@
 """Calibrates a PyTorch model from a `DataLoader`."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -64,7 +64,9 @@ def fit(
             _warn_if_unshifted(inputs.get("input_ids"), labels)
             _warn_if_padding_has_a_class(inputs.get("attention_mask"), labels, ignore_label)
         outputs = _call(model, inputs)
-        return _y_pred(outputs if output is None else outputs[output], takes_pairs), labels, per_row
+        if output is not None:
+            outputs = _chosen(outputs, output)
+        return _y_pred(outputs, takes_pairs, len(labels)), labels, per_row
 
     with _evaluating(model), torch.no_grad():
         batches = map(run, tqdm(loader, "Calibrating", disable=not progress))
@@ -118,7 +120,17 @@ def _call(model: Any, inputs: Any) -> Any:
     return model(**inputs) if isinstance(inputs, dict) else model(inputs)
 
 
-def _y_pred(outputs: Any, takes_pairs: bool) -> Any:
+def _chosen(outputs: Any, output: Any) -> Any:
+    if isinstance(outputs, tuple | list | Mapping):
+        with suppress(LookupError, TypeError):
+            return outputs[output]
+    raise TypeError(
+        f"The model returned a {type(outputs).__name__}, which has no output={output!r}. Pass a "
+        "position in its tuple or a key of its dict; for one tensor, leave output out."
+    )
+
+
+def _y_pred(outputs: Any, takes_pairs: bool, n_rows: int) -> Any:
     if isinstance(outputs, tuple) and "logits" in getattr(outputs, "_fields", ()):
         return outputs.logits  # type: ignore[attr-defined]
     if isinstance(outputs, Mapping):
@@ -128,11 +140,16 @@ def _y_pred(outputs: Any, takes_pairs: bool) -> Any:
                 "the model in a function that returns it."
             )
         return outputs[key]
-    holds_tensors = isinstance(outputs, list) and outputs and torch.is_tensor(outputs[0])
-    if takes_pairs and (isinstance(outputs, tuple) or holds_tensors) and len(outputs) == 2:
-        return tuple(outputs)
-    if not isinstance(outputs, tuple) and not (holds_tensors and outputs[0].ndim > 1):
+    # A list holds rows, unless each of its tensors is a whole batch.
+    are_several = isinstance(outputs, tuple) or (
+        isinstance(outputs, list)
+        and all(torch.is_tensor(each) and each.shape[:1] == (n_rows,) for each in outputs)
+        and (takes_pairs or len(outputs) != n_rows or n_rows == 1)
+    )
+    if not are_several:
         return outputs
+    if takes_pairs and len(outputs) == 2:
+        return tuple(outputs)
     if len(outputs) == 1:
         return outputs[0]
     shapes = ", ".join(str(tuple(getattr(each, "shape", ()))) for each in outputs)

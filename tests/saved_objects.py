@@ -18,6 +18,7 @@ from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 
 import conformal
+import user_calibrators
 import user_scores
 from conformal import (
     Calibrator,
@@ -55,6 +56,7 @@ DETECTIONS = [
     {"boxes": [box + u[4:] - 0.5], "labels": ["cat"], "scores": u[:1]}
     for box, u in zip(BOXES, U, strict=True)
 ]
+WITH_KEYS = [image | {"tags": ["near"], "crop": (1,)} for image in DETECTIONS]
 
 
 def in_batches():
@@ -249,6 +251,35 @@ CALIBRATORS = {
         lambda: conformal.DriftMonitor(seed=1).fit(Y).update(Y[NEW] + 9),
         lambda stored: [stored.update(Y[NEW]).log_evidence_, stored.alarm_at_],
     ),
+    "own_calibrator": (lambda: user_calibrators.Margin(0.2).fit(POINTS, Y), predicts(POINTS)),
+    "own_calibrator_of_others": (
+        lambda: user_calibrators.ByOutput().fit(FRAME, FRAME + U[:, 5:8]),
+        predicts(FRAME[["emu", "dog", "cat"]]),
+    ),
+    "own_subclass": (lambda: user_calibrators.Capped(7).fit(POINTS, Y), predicts(POINTS)),
+    "pooled": (
+        lambda: Calibrator("difference", fallback="pooled").fit(
+            POINTS, Y, groups=np.minimum(np.arange(240), 60)
+        ),
+        predicts(POINTS, groups=np.arange(56, 64)),
+    ),
+    "betting": (
+        lambda: RiskCalibrator(alpha=0.2, method="rcps", bound="betting", skip_empty=True).fit(
+            PROBS, TRUTH
+        ),
+        with_more_rows(PROBS, TRUTH),
+    ),
+    "by_recall": (
+        lambda: conformal.Selector(recall=0.8).fit(PROBS[:, 0], LABELS == 0),
+        predicts(PROBS[:, 0]),
+    ),
+    "shared_fits": (lambda: conformal.VennAbers().fit(PROBS[:60], LABELS[:60]), predicts(PROBS)),
+    "detector_with_keys": (
+        lambda: conformal.DetectionCalibrator(0.3, true_box_format="xyxy").fit(WITH_KEYS, OBJECTS),
+        lambda stored: [
+            [len(image["tags"]), *image["crop"]] for image in stored.predict(WITH_KEYS[:40])
+        ],
+    ),
     "given_threshold": (lambda: Rejector("margin", threshold=0.5), rejects),
     "from_sets": (lambda: Calibrator("margin", 0.4).fit(PROBS, LABELS).to_rejector(), rejects),
 }
@@ -322,6 +353,10 @@ OTHERS = {
     "report": (
         lambda: conformal.evaluate(conformal.Intervals(*PAIR.T, alpha=0.4), Y, groups=GROUPS),
         lambda stored: [stored.coverage, stored.by_group["day"], "night" in repr(stored)],
+    ),
+    "rate_report": (
+        lambda: conformal.OutlierDetector(outliers="low").fit(Y).evaluate(POINTS),
+        lambda stored: [stored.measured, stored.p_value, stored.promise],
     ),
     "comparison": (
         lambda: conformal.compare(PROBS, LABELS, ["lac"], n_splits=2),

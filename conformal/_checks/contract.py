@@ -197,7 +197,7 @@ def _holds_columns_to_their_names(trial: Trial) -> None:
 
 
 def _has_reversed_columns(found: Any, expected: Any) -> bool:
-    is_table = isinstance(found, Result | np.ndarray) and np.ndim(found) == 2
+    is_table = isinstance(found, Result | np.ndarray) and np.asarray(found).ndim == 2
     return is_table and _same(np.asarray(found)[:, ::-1], np.asarray(expected))
 
 

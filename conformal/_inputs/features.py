@@ -1,7 +1,7 @@
 """Turns a table with categories, times and gaps into the numbers that trees take."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from datetime import date, timedelta
 from numbers import Number
 from typing import Any
@@ -16,9 +16,10 @@ from conformal._inputs.per_row import require_as_many_features
 from conformal._typing import Array, ArrayLike
 
 _MOST_CATEGORIES = 32
-# A warning needs the share of gaps or new categories to rise this much, and not by chance.
+# A warning needs the share of gaps or strange values to rise this much, and not by chance.
 _LEAST_RISE, _BY_CHANCE = 0.05, 1e-5
-_FURTHEST = 1e6  # in standard deviations; trees work in float32
+# In standard deviations: what counts as strange, and where it is cut, since trees work in float32.
+_FAR_OFF, _FURTHEST = 30, 1e6
 
 
 class FeatureTable:
@@ -48,24 +49,22 @@ class FeatureTable:
     def learn_coding(self, rows: Array) -> dict[str, Any]:
         """Return, as plain data, the shares of each column's main categories, or its scaling.
 
-        The other rows show how many gaps and new categories are usual.
+        The other rows show how many gaps and strange values are usual.
         """
         codings: list[Any] = []
-        others, usual = (
-            np.setdiff1d(np.arange(len(self.columns[0]) if self.columns else 0), rows),
-            [],
-        )
-        for column in self.columns:
+        usual: list[dict[str, Any]] = []
+        for column, kind in zip(self.columns, self._kinds, strict=True):
+            others, seen = np.delete(column, rows), []
             if column.dtype == object:
-                common = Counter(column[rows]).most_common(_MOST_CATEGORIES)
+                counts = Counter(column[rows])
+                common, seen = counts.most_common(_MOST_CATEGORIES), list(counts)
                 codings.append({category: count / len(rows) for category, count in common})
-                is_new = _codes(column[others], codings[-1]) < 0
             else:
                 known = without_wild(column[rows][~np.isnan(column[rows])])
                 codings.append((known.mean(), known.std() or 1.0) if len(known) else None)
-                is_new = np.zeros(len(others), bool)
-            usual.append((len(others), int(_gaps(column[others]).sum()), int(is_new.sum())))
-        return {"names": self.names, "columns": codings, "kinds": self._kinds, "usual": usual}
+            own = {"kind": kind, "seen": seen, "n": len(others), "gaps": int(_gaps(others).sum())}
+            usual.append(own | {"strange": int(_strange(others, codings[-1], own).sum())})
+        return {"names": self.names, "columns": codings, "usual": usual}
 
     def coded(self, coding: dict[str, Any]) -> list[Array]:
         """Return columns of numbers. A rare or new category is zero in each of its columns."""
@@ -73,18 +72,18 @@ class FeatureTable:
         order = column_order("features", self.names, coding["names"], strict=True)
         coded: list[Array] = []
         for then, own in enumerate(coding["columns"]):
+            if own is None:
+                continue
             at = order[then] if order else then
-            column, is_new = self.columns[at], None
+            usual = coding["usual"][then] if "usual" in coding else _usual_in_format_2(own)
             if isinstance(own, dict):
-                codes = self._categories(at, own)
+                values = self._categories(at, own)
+                codes = _codes(values, own)
                 coded += [codes == code for code in range(len(own))]
-                is_new = codes < 0
-            elif own is not None:
-                numbers = self._measures(at, coding["kinds"][then] if "kinds" in coding else None)
-                coded.append(np.clip((numbers - own[0]) / own[1], -_FURTHEST, _FURTHEST))
-            if own is not None:
-                usual = coding["usual"][then] if "usual" in coding else _usual_in_format_2(own)
-                self._warn_if_changed(at, usual, _gaps(column), is_new)
+            else:
+                values = self._measures(at, usual["kind"])
+                coded.append(np.clip((values - own[0]) / own[1], -_FURTHEST, _FURTHEST))
+            self._warn_if_changed(at, values, _strange(values, own, usual), usual)
         return coded
 
     def _categories(self, at: int, shares: dict[Any, float]) -> Array:
@@ -94,10 +93,10 @@ class FeatureTable:
         )
         if held and given and not held & given:
             raise ValueError(
-                f"features has other values in column {self._name(at)!r} than fit saw, such as "
-                f"{preview(list(shares))}. Give it the same type."
+                f"features has other values in column {self._name(at)!r} than fit saw. Give it the "
+                f"same type as then, when it held {preview(list(shares))}."
             )
-        return _codes(items, shares)
+        return items
 
     def _measures(self, at: int, kind_at_fit: str | None) -> Array:
         column, kind = self.columns[at], self._kinds[at]
@@ -109,16 +108,21 @@ class FeatureTable:
             )
         return numbers
 
-    def _warn_if_changed(
-        self, at: int, usual: tuple[int, int, int], is_gap: Array, is_new: Array | None
-    ) -> None:
-        n, n_gaps, n_new = usual
-        if _has_risen(is_gap, n_gaps, n):
-            found, flags, before, remedy = "missing values", is_gap, n_gaps, "Did a join fail?"
-        elif is_new is not None and _has_risen(is_new, n_new, n):
-            found, flags, before = "rare or new categories", is_new, n_new
-            examples = list(dict.fromkeys(self.columns[at][is_new].tolist()))
-            remedy = f"Check their spelling: {preview(examples, 3)}."
+    def _warn_if_changed(self, at: int, values: Array, flags: Array, usual: dict[str, Any]) -> None:
+        n, is_gap = usual["n"], _gaps(values)
+        if _has_risen(is_gap, usual["gaps"], n):
+            found, flags, before, remedy = (
+                "missing values",
+                is_gap,
+                usual["gaps"],
+                "Did a join fail?",
+            )
+        elif _has_risen(flags, usual["strange"], n):
+            found, cause = (
+                ("new categories", "spelling") if usual["seen"] else ("far-off numbers", "unit")
+            )
+            examples = preview(list(dict.fromkeys(values[flags].tolist())), 3)
+            before, remedy = usual["strange"], f"Check their {cause}: {examples}."
         else:
             return
         warn(
@@ -139,13 +143,22 @@ def as_finite_numbers(features: ArrayLike, n_rows: int) -> Array:
     return np.nan_to_num(np.column_stack([np.empty((n_rows, 0)), *columns, *gaps]))
 
 
-def _codes(items: Array, categories: dict[Any, float]) -> Array:
+def _codes(items: Array, categories: Collection[Any]) -> Array:
     """Return each item's position, or -1. Case and spaces do not matter if one category fits."""
     codes = {category: code for code, category in enumerate(categories)}
     respelt = [item for item in set(items) - codes.keys() if isinstance(item, str)]
     texts = [category if isinstance(category, str) else "\0" for category in categories]
     codes |= zip(respelt, find_names(texts, respelt, spelling), strict=True)
     return np.array([codes.get(item, -1) for item in items], int)
+
+
+def _strange(values: Array, coding: Any, usual: dict[str, Any]) -> Array:
+    """Flag the categories that were not learned from, or numbers far off. Dates may move on."""
+    if isinstance(coding, dict):
+        return _codes(values, usual["seen"]) < 0
+    if coding is None or usual["kind"] != "numbers":
+        return np.zeros(len(values), bool)
+    return np.abs(values - coding[0]) > _FAR_OFF * coding[1]
 
 
 def _gaps(column: Array) -> Array:
@@ -163,10 +176,11 @@ def _has_risen(flags: Array, n_before: int, of_rows: int) -> bool:
     return bool(chance < _BY_CHANCE)
 
 
-def _usual_in_format_2(coding: Any) -> tuple[int, int, int]:
+def _usual_in_format_2(coding: Any) -> dict[str, Any]:
     """It kept no counts, so only the loss of half the known categories can be told."""
-    known = sum(coding.values()) if isinstance(coding, dict) else 0
-    return 1000, 1000, round(1000 * (1 - known / 2))
+    shares = coding if isinstance(coding, dict) else {}
+    strange = round(1000 * (1 - sum(shares.values()) / 2))
+    return {"kind": None, "seen": list(shares), "n": 1000, "gaps": 1000, "strange": strange}
 
 
 def _kind(given: Any, column: Array) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 from conformal._arrays import to_numpy
 from conformal._errors import preview
 from conformal._inputs.checks import INVERTED_BOX, NOT_FINITE, enforce
-from conformal._inputs.containers import as_column, as_numbers
+from conformal._inputs.containers import as_array, as_column, as_numbers
 from conformal._inputs.finite import flag_column
 from conformal._inputs.frames import names_of
 from conformal._inputs.labels import read_labels
@@ -57,12 +57,8 @@ class Objects(NamedTuple):
         objects = cls.read(image, name, box_format, columns)
         counts = np.ones(len(objects.boxes), bool)
         for key in _IGNORED:
-            # Transforms that drop boxes often leave a row of zeros of the old length.
-            if (
-                image.get(key) is not None
-                and as_numbers(image[key], f'{name}["{key}"]').values.any()
-            ):
-                counts &= ~flag_column(image[key], f'{name}["{key}"]', len(counts))
+            if image.get(key) is not None:
+                counts &= ~_marks(image[key], f'{name}["{key}"]', len(counts))
         objects.refuse_inverted(counts, name)
         return objects.take(counts)
 
@@ -79,6 +75,17 @@ class Objects(NamedTuple):
 
 def areas(boxes: Array) -> Array:
     return np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(axis=1)
+
+
+def _marks(value: Any, name: str, n_objects: int) -> Array:
+    """Read a flag for each object. VOC's XML gives them as text."""
+    flags = np.array(value) if isinstance(value, str) else to_numpy(as_array(value, name))
+    if set(flags.ravel().tolist()) <= {"0", "1"}:
+        flags = np.array(flags.astype(str) == "1")
+    # A lone flag is about the image. Transforms that drop boxes may leave zeros of the old length.
+    if not flags.ndim or not flags.any():
+        return np.zeros(n_objects, bool)
+    return flag_column(flags, name, n_objects)
 
 
 def box_names(images: list[Any]) -> Names | None:

@@ -115,7 +115,7 @@ class PerRow(NamedTuple):
     def join(cls, parts: Sequence["PerRow"]) -> "PerRow":
         joined: dict[str, Any] = {}
         for name, first in parts[0].given():
-            join = Coded.join if isinstance(first, Coded) else np.concatenate
+            join: Any = Coded.join if isinstance(first, Coded) else np.concatenate
             columns: list[Any] = [getattr(part, name) for part in parts]
             joined[name] = join(_spelt_alike(columns) if name == "units" else columns)
         return cls(**joined)

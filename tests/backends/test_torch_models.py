@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -69,6 +70,9 @@ def test_logits_among_other_outputs(network):
         assert fit(lac(), function, loader, output=output).threshold_ == expected
     with pytest.raises(TypeError, match=r"\(100, 3\), \(100, 8\).*output=0"):
         fit(lac(), lambda x: (model(x), x), loader)
+    with pytest.raises(TypeError, match="leave output out"):
+        fit(lac(), model, loader, output=0)
+    assert fit(lac(), lambda x: list(model(x)), loader).threshold_ == expected
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -126,6 +130,17 @@ def test_a_checkpoint_loads_only_into_a_module_of_its_meaning(network):
     assert torch.equal(module[0].thresholds, other_level["0.thresholds"])
     module.load_state_dict({"0.thresholds": before})  # as release 0.2 saved it
     assert torch.equal(module[0].thresholds, before)
+
+
+def test_a_checkpoint_with_its_outputs_in_another_order_is_refused(rng):
+    y = pd.DataFrame(rng.normal(size=(99, 2)) * [1, 100], columns=["a", "b"])
+    named, moved, plain = (
+        Calibrator("difference").fit(0 * each, each).to_torch()
+        for each in (y, y[["b", "a"]], y.values)
+    )
+    plain.load_state_dict(named.state_dict())
+    with pytest.raises(RuntimeError, match="columns with checksum"):
+        named.load_state_dict(moved.state_dict())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])

@@ -47,6 +47,9 @@ def test_coco_s_and_hugging_face_s_truths(flag, rng):
     expected = findings(detections, truths).expected
     assert findings(detections, marked, true_box_format="xywh") == expected
     assert findings(detections, [truth | {flag: [0] * 9} for truth in truths]) == expected
+    as_text = [truth | {flag: [str(int(each)) for each in truth[flag]]} for truth in marked]
+    assert findings(detections, as_text, true_box_format="xywh") == expected
+    assert findings(detections, [truth | {flag: True} for truth in truths]) == expected
     with pytest.raises(ValueError, match="true_box_format"):
         findings(detections, marked)
     with pytest.raises(ValueError, match="shares of the image"):
@@ -100,6 +103,17 @@ def test_confidences_on_another_scale(then, now, rng):
         calibrator.predict(on(now, new[:5]))
 
 
+@pytest.mark.parametrize(
+    ("key", "message"), [("scores", "another scale"), ("boxes", "like pixels")]
+)
+def test_scores_or_boxes_that_shrink(key, message, rng):
+    detections, truths = images(rng)
+    with pytest.warns(ConformalWarning, match=message):
+        DetectionCalibrator(0.2).fit(detections, truths).predict(
+            [image | {key: image[key] / 600} for image in detections[:10]]
+        )
+
+
 def test_fit_learns_which_keys_follow_the_detections(rng, tmp_path):
     def with_keys(image):
         places = list(range(len(image["scores"])))
@@ -117,7 +131,7 @@ def test_fit_learns_which_keys_follow_the_detections(rng, tmp_path):
 def test_keys_that_fit_never_saw(rng):
     calibrator = DetectionCalibrator(0.2).fit(*images(rng))
     whole = {"image": torch.zeros(3, 8, 8), "view": np.zeros((3, 8, 3), "uint8"), "pad": (0, 1, 2)}
-    whole["orig_size"] = np.array([4, 5, 6])
+    whole["orig_size"] = whole["resized_shape"] = np.array([4, 5, 6])
     filtered = {
         "masks": torch.zeros(3, 8, 8),
         "box_size": np.ones(3),

@@ -59,6 +59,15 @@ def test_usual_gaps_and_rare_categories_draw_no_warning(rng):
 
     predict = learned(draw(N))
     assert all(len(predict(draw(n))) == n for n in [1, 10, 100, 1000] * 10)
+    predict = learned((np.arange(N) % 40).astype(str))  # more shops than are told apart
+    assert all(len(predict([str(shop)] * 30)) == 30 for shop in range(40))
+
+
+def test_numbers_in_another_unit_are_noticed_but_later_dates_are_not():
+    learned(DATES)(DATES + pd.Timedelta(days=30_000))
+    milliseconds = 1.7e12 + 1e9 * WARD
+    with pytest.warns(ConformalWarning, match="far-off numbers in 100%"):
+        learned(milliseconds)(milliseconds / 1000)
 
 
 def test_wild_targets_do_not_undo_the_learning(rng):

@@ -35,7 +35,7 @@ from conformal._tasks.thresholds import ThresholdTable
 from conformal._typing import Array
 from conformal.calibrators._detection.entries import kept_entries, learn_keys
 from conformal.calibrators._detection.matching import Matches, lie_within, match
-from conformal.calibrators._detection.scale import Scale
+from conformal.calibrators._detection.scale import Scale, are_shares_and_pixels, extent_of
 from conformal.calibrators._promises import exact, exchangeable, percent
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import ScoreCalibrator, ScoreOption
@@ -61,7 +61,7 @@ class DetectionState(NamedTuple):
     confidence: float
     precision: Precision
     threshold: float
-    scale: tuple[float, float, int, int] | None = None
+    scale: tuple[float, float, int, int, float] | None = None
     follows: dict[str, bool] | None = None
     names: Names | None = None
     true_names: Names | None = None
@@ -206,7 +206,7 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
             confidence,
             cast(Precision, precision),
             threshold,
-            scale=Scale.of(sureness)[:],
+            scale=Scale.of(found, sureness)[:],
             follows=learn_keys(images, [len(scores) for scores in sureness]),
             names=names,
             true_names=true_names,
@@ -307,7 +307,7 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
 def _kept(state: DetectionState, read: _Detections) -> tuple[list[Array], list[Objects]]:
     """Return the positions of each image's kept detections, and their outer boxes."""
     if state.scale:
-        Scale(*state.scale).warn_if_changed(read.sureness)
+        Scale(*state.scale).warn_if_changed(Scale.of(read.found, read.sureness))
     # A score that tied with the threshold before one of them was rounded still does.
     precision = coarsest(read.precision, state.precision)
     least = round_to(np.array(state.confidence), precision)
@@ -354,8 +354,7 @@ def _out_of_reach(
     labels, known = ({x for objects in side for x in objects.labels} for side in (true, found))
     if strangers := list(labels - known):
         advice += f" No detection has the true labels {preview(strangers)}: are both named alike?"
-    sides = ([objects.boxes.max(initial=0) for objects in side] for side in (true, found))
-    if len({max(ends) < 2 for ends in sides}) > 1:
+    if are_shares_and_pixels(extent_of(true), extent_of(found)):
         advice += " One side's boxes look like shares of the image, and the other's like pixels."
     return (
         f"With every detection kept, the detector misses {lost / n:.1%} of an image's objects at "

@@ -12,9 +12,11 @@ from conformal._typing import Array
 _READ_BY_DETECTION = ("boxes", "labels", "class_labels", "scores")
 # What detection libraries call an image, and the arrays that describe it.
 _OF_THE_IMAGE = re.compile(
-    "(?:(?:ori|orig|original|raw|input|target|pad|padded|batch|image|img)_)*"
-    "(?:image|img|frame|pixels|pixel_values|sizes?|shape)|image_id|scale_factor"
+    r"((ori|orig|original|raw|input)_)?(image|img|frame|pixels|pixel_values)|image_id|scale_factor"
+    r"|(?!.*(box|obj|det|instance|mask)).*(size|shape)"
 )
+# A size, a shape or a padding has no more items than this.
+_FEW_ITEMS = 4
 
 
 def learn_keys(images: Sequence[Mapping[Any, Any]], counts: Sequence[int]) -> dict[str, bool]:
@@ -32,7 +34,9 @@ def learn_keys(images: Sequence[Mapping[Any, Any]], counts: Sequence[int]) -> di
         elif len(fitting) < len(cases):
             follows[key] = False
         else:  # all the images have as many detections, so the length may fit by chance
-            follows[key] = not _is_of_the_image(key, cases[0][1])
+            count, value = cases[0]
+            is_long = count > _FEW_ITEMS and isinstance(value, list | tuple)
+            follows[key] = is_long or not _is_of_the_image(key, value)
     return follows
 
 
@@ -74,5 +78,7 @@ def _take(value: Any, rows: Array) -> Any:
 
 def _is_of_the_image(key: Any, value: Any) -> bool:
     shape: Any = getattr(value, "shape", ())
-    is_picture = len(shape) == 3 and shape[2] in (3, 4) and "uint8" in str(value.dtype)
+    is_picture = (
+        len(shape) == 3 and shape[1] >= 8 and shape[2] in (3, 4) and "uint8" in str(value.dtype)
+    )
     return isinstance(value, tuple) or is_picture or bool(_OF_THE_IMAGE.fullmatch(str(key)))

@@ -88,10 +88,13 @@ class Predictor(torch.nn.Module):
         """Release 0.2 saved the thresholds alone, so those are taken on trust."""
         own = _meaning(self._task, self._groups, self.thresholds)
         saved = state_dict.get(f"{prefix}meaning")
-        if saved is not None and (theirs := bytes(saved.byte().tolist()).decode()) != own:
+        theirs = own if saved is None else bytes(saved.byte().tolist()).decode()
+        # The last part, on the columns, counts only if both sides have names for them.
+        if any(a != b for a, b in zip(own.split("; "), theirs.split("; "), strict=False)):
             raise RuntimeError(
                 f"The checkpoint's thresholds are for {theirs}, but this module is for {own}. "
-                "Call to_torch() on a calibrator with the checkpoint's score, options and groups."
+                "Call to_torch() on a calibrator with the checkpoint's score, options, groups and "
+                "columns."
             )
         if getattr(state_dict.get(f"{prefix}thresholds"), "itemsize", 4) < 4:
             raise RuntimeError(
@@ -142,13 +145,18 @@ def _meaning(task: Task[Any], groups: Labels | None, thresholds: torch.Tensor) -
     for name, value in sorted(changed.items()):
         if not callable(value):  # whose text would hold an address
             parts.append(f"{name}={np.asarray(value, object).tolist()}")
-    classes = task.schema.classes if thresholds.shape[1] > 1 else None
-    for name, labels in ("groups", groups), ("classes", classes):
-        if labels is not None:
-            parts.append(
-                f"{len(labels)} {name} with checksum {crc32(repr(labels.items).encode()):x}"
-            )
-    return ", ".join(parts)
+    if groups is not None:
+        parts.append(f"{len(groups)} groups with checksum {_checksum(groups.items)}")
+    schema, text = task.schema, ", ".join(parts)
+    columns = next(filter(None, schema.output_names()[:2]), None)
+    if schema.classes and not schema.classes.are_positions:
+        columns = schema.classes.items
+    is_by_column = columns and thresholds.shape[1] > 1
+    return f"{text}; columns with checksum {_checksum(columns)}" if is_by_column else text
+
+
+def _checksum(labels: object) -> str:
+    return f"{crc32(repr(labels).encode()):08x}"
 
 
 def _as_bytes(text: str) -> torch.Tensor:
