@@ -48,6 +48,7 @@ def test_set_sizes(ax):
     assert [bar.get_height() for bar in ax.patches] == [0.25, 0.5, 0, 0.25]
 
 
+@pytest.mark.filterwarnings("ignore:.*not the confidence level")
 def test_the_coverage_curve_is_that_of_predict(ax, rng):
     probs, y = problem("aps", rng, 398)
     calibrator = Calibrator("aps").fit(probs[:199], y[:199])

@@ -119,7 +119,9 @@ class FeatureTable:
             )
         elif _has_risen(flags, usual["strange"], n):
             found, cause = (
-                ("new categories", "spelling") if usual["seen"] else ("far-off numbers", "unit")
+                ("new or respelt categories", "spelling")
+                if usual["seen"]
+                else ("far-off numbers", "unit")
             )
             examples = preview(list(dict.fromkeys(values[flags].tolist())), 3)
             before, remedy = usual["strange"], f"Check their {cause}: {examples}."
@@ -128,7 +130,7 @@ class FeatureTable:
         warn(
             f"features has other values in column {self._name(at)!r} than fit saw: {found} in "
             f"{flags.mean():.0%} of the rows, against {before / n:.0%}. Such rows are unlike the "
-            f"calibration rows, and may not be covered. {remedy}"
+            f"calibration rows. {remedy}"
         )
 
     def _name(self, at: int) -> Any:
@@ -155,7 +157,8 @@ def _codes(items: Array, categories: Collection[Any]) -> Array:
 def _strange(values: Array, coding: Any, usual: dict[str, Any]) -> Array:
     """Flag the categories that were not learned from, or numbers far off. Dates may move on."""
     if isinstance(coding, dict):
-        return _codes(values, usual["seen"]) < 0
+        seen = set(usual["seen"])
+        return np.array([value not in seen for value in values], bool)
     if coding is None or usual["kind"] != "numbers":
         return np.zeros(len(values), bool)
     return np.abs(values - coding[0]) > _FAR_OFF * coding[1]

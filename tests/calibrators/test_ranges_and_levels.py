@@ -139,7 +139,7 @@ def test_several_levels_score_the_rows_once(rng):
 
 def test_levels_stay_nested_where_a_group_begins_to_fall_back():
     y, groups = np.r_[np.full(5, 50), np.ones(200)], ["hard"] * 5 + ["easy"] * 200
-    with pytest.warns(ConformalWarning, match='Use fallback="pooled"'):
+    with pytest.warns(ConformalWarning, match="too few to pool"):
         calibrator = Calibrator("absolute_difference", fallback="marginal")
         calibrator.fit(0 * y, y, groups=groups)
         by_level = calibrator.predict([0], alpha=[0.05, 0.5], groups=["hard"])

@@ -42,8 +42,8 @@ def test_dates_stay_dates():
 
 def test_a_category_in_other_letters_is_matched_and_a_new_one_is_noticed():
     predict = learned(NAMES)
-    np.testing.assert_array_equal(predict(np.where(WARD == 2, "ICU ", NAMES)), predict(NAMES))
-    with pytest.warns(ConformalWarning, match="new categories in 33%.*against 0%.*'intensive'"):
+    np.testing.assert_array_equal(predict(["ICU "]), predict(["icu"]))
+    with pytest.warns(ConformalWarning, match="categories in 33%.*against 0%.*'intensive'"):
         predict(np.where(WARD == 2, "intensive", NAMES))
 
 

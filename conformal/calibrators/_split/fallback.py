@@ -8,8 +8,9 @@ from conformal._errors import warn
 from conformal._stats.ranks import Target
 from conformal._typing import Array
 
-# How often small groups that are like the others draw a warning.
-_BY_CHANCE = 0.01
+# How often small groups that are like the others draw a warning. Rows that are too few to pool
+# cost little coverage overall, so they need clearer evidence.
+_BY_CHANCE, _BY_CHANCE_IF_FEW = 0.01, 0.001
 
 
 class Fallback(NamedTuple):
@@ -45,11 +46,11 @@ class Fallback(NamedTuple):
         cells = np.arange(len(thresholds))
         missed = self.by_cell.n_as_strange(np.nextafter(thresholds, np.inf), cells, None)
         n_missed = min(float(missed[self.is_small].sum()), self.n_small)
-        if (
-            n_missed
-            and betainc(n_missed, self.n_small - n_missed + 1, self.target.alpha) < _BY_CHANCE
-        ):
-            can_pool = self.n_small >= self.target.rows_needed
+        can_pool = self.n_small >= self.target.rows_needed
+        chance = (
+            betainc(n_missed, self.n_small - n_missed + 1, self.target.alpha) if n_missed else 1
+        )
+        if chance < (_BY_CHANCE if can_pool else _BY_CHANCE_IF_FEW):
             remedy = 'Use fallback="pooled".' if can_pool else "Add rows of them: too few to pool."
             warn(
                 f'With fallback="marginal", about {1 - n_missed / self.n_small:.0%} of the '
