@@ -66,10 +66,12 @@ clean:
 	touch $@
 
 # The lowest version that pyproject.toml allows of each dependency, and of each extra but dev.
+# That pandas cannot read the time zones of a later dateutil.
 .venv-floors/ready: $(BUILD)
 	$(PYTHON) -m venv .venv-floors
 	sed -n '/^dependencies/,/^docs/p' pyproject.toml | sed 's/\[[a-z,]*\]>/>/' \
-		| grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-floors/floors.txt
+		| grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-floors/floors.txt
+	echo "python-dateutil<3" >> .venv-floors/floors.txt
 	.venv-floors/bin/pip install -q -e ".[dev,torch]" -c .venv-floors/floors.txt
 	.venv-floors/bin/pip install -q --no-deps $(PINNED_PEERS)
 	touch $@

@@ -15,7 +15,7 @@ EVERYTHING = bool(os.getenv("CONFORMAL_TEST_ALL"))
 # Compilers and long simulations. `make test` runs only the cases whose ids match.
 SAMPLED = {
     "test_every_calibrator_keeps_the_contract": "^(?!also)",
-    "test_the_module_compiles_exports_and_runs_in_onnxruntime": "raps|cqr|scaled_bbox",
+    "test_the_module_compiles_exports_and_runs_in_onnxruntime": "raps|cqr",
     "test_the_real_compiler_with_groups_ids_and_a_bad_row": "$^",
     "test_a_class_axis_is_exported_with_all_its_sizes_dynamic": "True",
     "test_the_size_loss_is_jax_s": "raps",
@@ -26,7 +26,9 @@ SAMPLED = {
     "test_a_snapshot_predicts_under_jit_and_vmap": "lac|raps|cqr|scaled",
     "test_ties_fitted_in_numpy_survive_float32_xla": "lac|raps|cqr|scaled",
     "test_a_bad_row_is_visible": "lac|raps|cqr|scaled",
-    "test_mean_coverage_is_k_over_n_plus_one": "^(?!.*user_(box|band|squared))",
+    "test_mean_coverage_is_k_over_n_plus_one": "^(?!.*user_(box|band|squared|log_ratio))",
+    "test_every_registered_score_keeps_the_contract": "^(?!user_(band|squared))",
+    "test_a_stream_is_covered_while_its_errors_swell": "4",
     "test_a_users_score_on_every_back_end": "loky|threading",
     "test_late_labels_need_the_result_that_was_issued": "pid",
     "test_coverage_holds_through_a_shift_that_breaks_split_calibration": "dtaci",

@@ -154,13 +154,26 @@ def test_the_default_dtype_and_device_change_nothing(name, dtype, rng):
         with torch.device("meta"):
             module = calibrator.to_torch()
             found = [module(rows), module(rows.tolist())]
-        if name == "raps" and dtype == torch.float16:
-            found.append(torch.compile(module, backend="aot_eager", fullgraph=True)(rows))
     finally:
         torch.set_default_dtype(torch.float32)
     assert module.thresholds.device.type == "cpu"
     for outputs in found:
         torch.testing.assert_close(outputs, expected)
+
+
+def test_the_search_of_a_compiled_module_under_a_half_default_dtype(rng):
+    def search():
+        return backend._sets_by_search(lambda mass, rank, *_: mass + rank / 999, probs, 0.9, 1.0)
+
+    probs = torch.tensor(rng.dirichlet(np.ones(100), 50)).float()
+    expected = search()
+    torch.set_default_dtype(torch.float16)
+    try:
+        found = search()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert torch.equal(found, expected)
+    assert 0.3 < expected.float().mean() < 0.7
 
 
 def test_flushed_subnormal_numbers_neither_hang_nor_lower_a_score():

@@ -52,7 +52,8 @@ assert_type(from_a_setting("lac").predict(p), Any)
 
 class Aps(RankedScore):
     def score_standing(self, standing: Standing, u: NDArray[np.float64]) -> NDArray[np.float64]:
-        return standing.mass + u * standing.p
+        scores: NDArray[np.float64] = standing.mass + u * standing.p
+        return scores
 
 
 check_score(Aps)

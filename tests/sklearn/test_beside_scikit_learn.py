@@ -519,9 +519,11 @@ def test_training_names_are_found_in_every_form(rng, form):
 
 
 def test_each_prefit_model_has_an_order_of_its_own(rng):
-    X = pd.DataFrame(rng.normal(size=(100, 2)), columns=["age", "income"])
+    X = pd.DataFrame(rng.integers(50, size=(100, 2)), columns=["age", "income"], dtype=float)
     y, moved = 10 * X.age + rng.normal(size=100), X.iloc[:, ::-1]
     low, high = Ridge().fit(moved, y - 1), Ridge().fit(X, y + 1)
+    for model in low, high:  # whole numbers, whose products do not depend on the memory's layout
+        model.coef_ = model.coef_.round()
     helpers = {"lower_estimator": low, "upper_estimator": high}
     wrapper = ConformalRegressor(high, nonconformity="cqr", cv="prefit", **helpers).fit(moved, y)
     pair = low.predict(moved), high.predict(X)
