@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -113,7 +114,10 @@ def _reads_back(tagged: dict[str, Any], value: Any) -> bool:
 
 def _zone(moment: datetime.datetime) -> str | None:
     """Name the time zone. A bare offset would not equal a moment in an hour that repeats."""
-    return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
+    name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
+    # Before version 4, dateutil shows only the path of the zone's file.
+    path = re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?([^/].*)'\)", repr(moment.tzinfo))
+    return name or (path[1] if path else None)
 
 
 def _pandas() -> Any:
