@@ -50,9 +50,8 @@ def warn_if_probabilities(logits: Array) -> None:
     if is_traced(logits) or not len(logits) or not 0 <= logits[(0,) * logits.ndim] <= 1:
         return
     rows = widest(logits[sample_rows(len(logits))])
-    if (
-        rows.ndim > 1
-    ):  # padding counts for nothing, and an even row is what stands for an ignored one
+    # Padding counts for nothing, and an even row stands for an ignored one.
+    if rows.ndim > 1:
         rows = namespace(rows).where(rows == -np.inf, 0, rows)
         rows = rows[(rows != rows[:, :1]).any(axis=1)]
     if not len(rows):
