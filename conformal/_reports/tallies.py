@@ -93,7 +93,10 @@ class Tallies:
     def count(self, labels: Coded | None) -> dict[Any, Coverage]:
         worst = self._count(labels, self._units)
         if self.terms.n_windows is not None:
-            return {key: _as_if(part.rate, self.terms.n_windows) for key, part in worst.items()}
+            each = self.terms.n_windows / max(sum(part.n for part in worst.values()), 1)
+            return {
+                key: _as_if(part.rate, max(round(each * part.n), 1)) for key, part in worst.items()
+            }
         if self.pieces is None:
             return worst
         # A unit's pieces depend on each other, so their rate is worth only as much as the units.

@@ -11,7 +11,7 @@ from conformal._errors import preview
 from conformal._typing import Array
 from conformal.calibrators._forecast.calibrator import ForecastCalibrator
 from conformal.calibrators._forecast.frames import LongFrame
-from conformal.calibrators._forecast.options import band_columns, levels_among
+from conformal.calibrators._forecast.options import band_columns, bands_among
 from conformal.plots._canvas import BLUE, INK, axes_or_new, finish
 
 _USUAL = ForecastCalibrator()
@@ -33,18 +33,19 @@ def fan(
 
     Args:
         bands: What `ForecastCalibrator.predict` or `issue` returned.
-        series: The label of the series to draw.
+        series: The label of the series to draw: a tuple for several key columns, and None for a
+            lone series.
         history: A long frame of actuals. The last few horizons before the forecasts are shown,
             and any during them.
         forecast: The column of the forecasts. Without it, none of several models gets a line.
+            If several have bands, it says whose to draw.
         ax: Where to draw; a new figure by default.
 
     Returns:
         The axes.
     """
     rows = _Rows(bands, "bands", series)
-    if not (levels := levels_among(rows.frame.columns)):
-        raise ValueError('bands has no columns like "lo-90". Pass what predict or issue returns.')
+    model, levels = _bands_of(forecast, rows.frame.columns)
     ax, origins = axes_or_new(ax), list(rows.by_origin())
     if history is not None or _USUAL.target in rows.frame.columns:
         known = rows if history is None else _Rows(history, "history", series)
@@ -52,8 +53,8 @@ def fan(
         start = np.searchsorted(times, rows.times[0]) - _HORIZONS_OF_HISTORY * len(origins[0])
         shown = slice(max(start, 0), np.searchsorted(times, rows.times[-1], "right"))
         ax.plot(times[shown], known.actuals()[first][shown], color=INK, linewidth=1, label="actual")
-    ends = {level: [rows.numbers(name) for name in band_columns(level)] for level in levels}
-    points = rows.forecast(forecast)
+    ends = {level: [rows.numbers(name) for name in band_columns(level, model)] for level in levels}
+    points = rows.forecast(forecast or model)
     values = np.hstack([np.ravel(list(ends.values())), *_drawn(ax)])
     values = values[np.isfinite(values)]
     margin = 0.06 * np.ptp(values) or 1.0
@@ -71,7 +72,7 @@ def fan(
             marker = "." if len(at) == 1 else None
             ax.plot(times, points[at], color=BLUE, marker=marker, label="forecast" if named else "")
     ax.set_ylim(limits)
-    ax.set_ylabel(str(series), parse_math=False)
+    ax.set_ylabel("" if series is None else str(series), parse_math=False)
     return finish(ax)
 
 
@@ -81,13 +82,8 @@ class _Rows:
     def __init__(self, native: Any, argument: str, series: Any) -> None:
         LongFrame(native, argument)  # refuses what is no frame
         frame, self.argument = nw.from_native(native, eager_only=True), argument
-        names = [_USUAL.series] if _USUAL.series in frame.columns else frame.columns
-        matches = ((name, frame[name].to_numpy().astype(object) == series) for name in names)
-        key, is_own = next((match for match in matches if match[1].any()), (None, []))
-        if key is None:
-            known = preview(frame[names[0]].unique(maintain_order=True).to_list())
-            raise ValueError(f"{argument} has no series {series!r}. Its {names[0]} are {known}.")
-        frame = frame[np.flatnonzero(is_own)].drop(key)
+        for label in series if isinstance(series, tuple) else [] if series is None else [series]:
+            frame = self._rows_with(frame, label)
         dates = [name for name, kind in frame.schema.items() if kind in (nw.Date, nw.Datetime)]
         dates.sort(key=lambda name: frame[name].max(), reverse=True)
         self._time = _USUAL.time if _USUAL.time in frame.columns else self._first(dates, "time")
@@ -126,8 +122,18 @@ class _Rows:
             return self.numbers(name or _USUAL.forecast)
         return self.numbers(names[0]) if len(names) == 1 else None
 
+    def _rows_with(self, frame: Any, label: Any) -> Any:
+        """Keep the rows that have a label, and drop the column that it is in."""
+        names = [_USUAL.series] if _USUAL.series in frame.columns else frame.columns
+        for name in names:
+            if (is_own := frame[name].to_numpy().astype(object) == label).any():
+                return frame[np.flatnonzero(is_own)].drop(name)
+        known = preview(frame[names[0]].unique(maintain_order=True).to_list())
+        raise ValueError(f"{self.argument} has no series {label!r}. Its {names[0]} are {known}.")
+
     def _value_columns(self) -> list[str]:
-        bands = (band_columns(level) for level in levels_among(self.frame.columns))
+        by_model = bands_among(self.frame.columns)
+        bands = (band_columns(level, model) for model in by_model for level in by_model[model])
         taken = {self._time, self._origin}.union(*bands)
         return [n for n, kind in self.frame.schema.items() if kind.is_numeric() and n not in taken]
 
@@ -138,6 +144,20 @@ class _Rows:
                 f"{getattr(_USUAL, role)!r}."
             )
         return names[0]
+
+
+def _bands_of(forecast: str | None, columns: list[str]) -> tuple[str | None, list[float]]:
+    """Return what the names of the bands to draw start with, and their levels."""
+    by_model = bands_among(columns)
+    if not by_model:
+        raise ValueError('bands has no columns like "lo-90". Pass what predict or issue returns.')
+    # A model's own bands may stand beside ours, which then have no name in front.
+    for model in None, forecast:
+        if model in by_model:
+            return model, by_model[model]
+    if len(by_model) > 1 or forecast is not None:
+        raise ValueError(f"bands has those of {preview(list(by_model))}. Name one, with forecast=.")
+    return next(iter(by_model.items()))
 
 
 def _drawn(ax: Axes) -> list[Array]:

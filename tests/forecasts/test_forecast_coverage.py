@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from conformal import ConformalWarning, ForecastCalibrator
-from conformal.calibrators._forecast import model, pools
+from conformal.calibrators._forecast import histograms, pools
 from long_frames import H, Series, covered, ends
 
 

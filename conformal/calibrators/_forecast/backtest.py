@@ -1,128 +1,127 @@
-"""Learns from past forecasts, scaling each origin's errors as if they were not yet known."""
-
-from collections.abc import Iterator
-from itertools import count, pairwise
-from typing import NamedTuple
+"""Learns a model from past forecasts."""
 
 import numpy as np
 
 from conformal._typing import Array
-from conformal.calibrators._forecast import pools
-from conformal.calibrators._forecast.grid import LONG_AGO, Grid, run_lengths, steps_between
+from conformal.calibrators._forecast import histograms
+from conformal.calibrators._forecast.covers import as_judged, is_a_path, judged_scales
+from conformal.calibrators._forecast.grid import LONG_AGO, NEVER, Grid, run_lengths, run_starts
 from conformal.calibrators._forecast.history import History
 from conformal.calibrators._forecast.model import Model
-from conformal.calibrators._forecast.scales import Sums, Typical, pool_recency, recency
+from conformal.calibrators._forecast.options import ForecastOptions
+from conformal.calibrators._forecast.past import Block, Past
+from conformal.calibrators._forecast.pools import Pools, Scored, find_paces
+from conformal.calibrators._forecast.scales import N_KINDS, OWN, QUIET, Typical
+from conformal.calibrators._forecast.sums import Sums, recency
+from conformal.calibrators._forecast.typical import learn_typical
 
-_CELLS_AT_ONCE = 1 << 15
-# An origin that holds more than this share of its series' errors is scaled half by half.
-_MOST_LEFT_OUT = 0.75
-# Two halves of one origin are more alike than two origins are, which makes their scores small.
-_MARGIN_FOR_HALVES = 1.15
-
-
-class _Block(NamedTuple):
-    """All origins of some series. `clock` counts steps, and is 0 at each series' last origin."""
-
-    grid: Grid
-    clock: Array
-    errors: Array
-    is_known: Array
-
-    def sums(self) -> Sums:
-        """Return each origin's share of its series' sums, at the time of its last actual."""
-        n_horizons = self.errors.shape[1]
-        weights = np.outer(
-            recency(-self.clock, n_horizons), recency(np.arange(n_horizons)[::-1], n_horizons)
-        )
-        weights *= self.is_known
-        return Sums(weights, weights * self.errors**2, weights * np.abs(self.grid.forecast))
+# Errors below this share of the actual are rounding: that of float32, unless no error is larger.
+_ROUNDINGS = 1e-6, 1e-14
+# No side of a path's shape is narrower than this share of the widest.
+_NARROWEST = 0.1
 
 
-def learn_backtest(grid: Grid, actual: Array, n_levels: int) -> Model:
+def learn_backtest(grid: Grid, actual: Array, options: ForecastOptions, n_groups: int) -> Model:
     """Return the model. `actual` is (n, H), and NaN where there is none."""
-    n_horizons, counts = actual.shape[1], run_lengths(grid.series)
-    lasts = counts.cumsum() - 1
-    elapsed = np.r_[0, steps_between(grid.origin[:-1], grid.times[:-1], grid.origin[1:])].cumsum()
-    clock = elapsed - elapsed[lasts].repeat(counts)
-
-    history = History.of_new(len(counts), n_horizons)
-    for block in _blocks(grid, actual, clock, lasts):
-        series = slice(block.grid.series[0], block.grid.series[-1] + 1)
-        for whole, part in zip(history.sums, _by_series(block.sums(), block), strict=True):
-            whole[series] = part
-        times = np.where(block.is_known, block.grid.times, LONG_AGO).ravel()
-        history.known_until[series] = np.maximum.reduceat(times, _starts(block) * n_horizons)
-    typical, by_pool = Typical.of(history.sums), np.zeros((2, n_horizons, pools.N_BINS))
-    for block in _blocks(grid, actual, clock, lasts):
-        by_pool += _pooled(block, history.sums.take(block.grid.series), typical)
+    past, n_horizons = Past.of(grid, actual), actual.shape[1]
+    typical, history = _summed(past, has_spread=options.scale is not None)
+    typical = learn_typical(past, history.sums, typical)
+    history.kinds[:] = np.where(history.sums.is_quiet()[:, 0], QUIET, OWN)
+    paces = _paces(grid, history.kinds == OWN, n_groups, options)
+    pools = _pooled(past, history.sums, typical, Pools.empty(1, paces, n_horizons), options)
+    if options.cover == "path":
+        paths = Pools.empty(len(options.alphas), paces, n_horizons, _shapes(pools, options))
+        pools = _pooled(past, history.sums, typical, paths, options)
+    else:
+        counts, corrections = (each.repeat(len(options.alphas), axis=0) for each in pools[:2])
+        pools = pools._replace(counts=counts, corrections=corrections)
 
     # The model's clocks stand at the last origin, which is a horizon before its last actual.
     for sums in history.sums:
         sums *= recency(-n_horizons, n_horizons)
-    by_pool *= pool_recency(-n_horizons, n_horizons)
+    lasts = run_lengths(grid.series).cumsum() - 1
     history.last_origin[:], history.last_times[:] = grid.origin[lasts], grid.times[lasts]
-    return Model(
-        typical, history, np.stack([by_pool] * n_levels), np.zeros((n_horizons, n_levels)), 0.0
+    return Model(typical, history, pools.aged(-n_horizons)._replace(clock=0.0))
+
+
+def _summed(past: Past, has_spread: bool) -> tuple[Typical, History]:
+    n_horizons, found = past.actual.shape[1], []
+    for rounding in _ROUNDINGS:
+        typical = Typical(has_spread, rounding)
+        history = History.of_new(past.grid.series[-1] + 1, n_horizons)
+        for block in past.blocks(typical):
+            series = slice(block.grid.series[0], block.grid.series[-1] + 1)
+            for whole, part in zip(history.sums, block.by_series(), strict=True):
+                whole[series] = part
+            times = np.where(block.is_known, block.grid.times, LONG_AGO).ravel()
+            starts = run_starts(block.grid.series) * n_horizons
+            history.known_until[series] = np.maximum.reduceat(times, starts)
+        if not history.sums.is_quiet().all():
+            return typical, history
+        found.append((typical, history))
+    return found[0]
+
+
+def _paces(grid: Grid, is_lively: Array, n_groups: int, options: ForecastOptions) -> Array:
+    n_horizons, shares = grid.times.shape[1], np.ones(1)
+    if n_groups > 1:
+        is_counted = (grid.times != NEVER) & is_lively[grid.series, None]
+        groups = np.broadcast_to(grid.groups, is_counted.shape)[is_counted]
+        shares = np.bincount(groups, minlength=n_groups) / max(len(groups), 1)
+    scores_a_step = shares * is_lively.sum() / (1 if options.cover == "step" else n_horizons)
+    return find_paces(scores_a_step, n_horizons, min(options.alphas))
+
+
+def _pooled(
+    past: Past, sums: Sums, typical: Typical, pools: Pools, options: ForecastOptions
+) -> Pools:
+    for block in past.blocks(typical):
+        scored = _scored(block, sums.take(block.grid.series), typical, pools, options)
+        for level in range(len(pools.counts)):
+            pools.add(level, scored, options.side)
+    return pools
+
+
+def _scored(
+    block: Block, of_series: Sums, typical: Typical, pools: Pools, options: ForecastOptions
+) -> Scored:
+    grid, cover, scales = block.grid, options.cover, block.scales(of_series, typical)
+    errors = block.errors * grid.spread if typical.has_spread else block.errors
+    is_judged, kinds, columns = block.is_known, scales.kinds, np.arange(errors.shape[1])
+    steps_ago = columns[::-1]
+    if cover == "total":
+        is_judged = is_judged & (as_judged(~is_judged, grid.times, cover) == 0)
+    elif pools.shapes is not None:
+        is_judged, kinds = is_a_path(is_judged)[:, None], kinds.max(axis=1, keepdims=True)
+        columns = steps_ago = columns[:1]
+    weights = pools.recency(-block.clock[:, None], grid.groups) * is_judged
+    weights *= pools.recency(steps_ago, grid.groups if len(pools.paces) > 1 else slice(1))
+    if_new = scales.if_new * ~of_series.is_quiet()
+    return Scored(
+        as_judged(errors, grid.times, cover),
+        *(
+            judged_scales(each, grid.times, cover, typical.cancelling)
+            for each in (scales.in_use, if_new)
+        ),
+        kinds,
+        grid.groups,
+        columns,
+        weights,
     )
 
 
-def _blocks(grid: Grid, actual: Array, clock: Array, lasts: Array) -> Iterator[_Block]:
-    """Yield whole series, few enough at a time to stay in cache."""
-    wanted = np.arange(0, len(actual), _CELLS_AT_ONCE // actual.shape[1] + 1)
-    stops = np.unique(np.r_[0, lasts[np.searchsorted(lasts, wanted)] + 1, len(actual)])
-    for rows in (slice(*span) for span in pairwise(stops)):
-        errors = actual[rows] - grid.forecast[rows]
-        is_known = ~np.isnan(errors)
-        errors[~is_known] = 0
-        yield _Block(grid.take(rows), clock[rows], errors, is_known)
-
-
-def _pooled(block: _Block, of_series: Sums, typical: Typical) -> Array:
-    """Return the histograms of a block's scores: by the series' own scales, and as if new."""
-    own, forecast = block.sums(), block.grid.forecast
-    n_horizons = forecast.shape[1]
-    others = _without(of_series, own, block, 0, n_horizons)
-    scales = typical.own_scales(others, forecast)
-    left = others.weights.sum(axis=1) / (of_series.weights.sum(axis=1) + 1e-300)
-    if (is_alone := left < 1 - _MOST_LEFT_OUT).any():
-        for start, stop in pairwise([0, n_horizons // 2, n_horizons]):
-            others = _without(of_series, own, block, start, stop)
-            halves = typical.own_scales(others, forecast, of_series.mean_size())
-            scales[is_alone, start:stop] = halves[is_alone, start:stop] / _MARGIN_FOR_HALVES
-    columns = np.arange(n_horizons)
-    weights = block.is_known * np.outer(
-        pool_recency(-block.clock, n_horizons), pool_recency(columns[::-1], n_horizons)
-    )
-    return pools.by_both_scales(
-        block.errors, scales, typical.scales_if_new(block.grid), columns, weights, n_horizons
-    )
-
-
-def _without(of_series: Sums, own: Sums, block: _Block, start: int, stop: int) -> Sums:
-    """Take out the errors at some of each origin's times, whichever origin made them."""
-    columns, series, clock = np.arange(own.weights.shape[1]), block.grid.series, block.clock
-    is_inside = (start <= columns) & (columns < stop)
-    left_out = list(own) if is_inside.all() else [part * is_inside for part in own]
-    for distance in count(1):
-        gaps = clock[distance:] - clock[:-distance]
-        (early,) = np.nonzero((series[distance:] == series[:-distance]) & (gaps < len(columns)))
-        if not len(early):
-            break
-        left_out = [part.copy() for part in left_out] if distance == 1 else left_out
-        for mine, theirs in (early, early + distance), (early + distance, early):
-            steps = columns + (clock[theirs] - clock[mine])[:, None]
-            for total, part in zip(left_out, own, strict=True):
-                total[mine] += part[theirs] * ((start <= steps) & (steps < stop))
-    left_out[2] = left_out[2].sum(axis=1, keepdims=True)
-    # What rounding leaves of a difference must not pass for an error.
-    rests = [(whole, whole - part) for whole, part in zip(of_series, left_out, strict=True)]
-    return Sums(*(rest * (rest > 1e-12 * whole) for whole, rest in rests))
-
-
-def _by_series(sums: Sums, block: _Block) -> Sums:
-    sums = sums._replace(sizes=sums.sizes.sum(axis=1, keepdims=True))
-    return Sums(*(np.add.reduceat(part, _starts(block)) for part in sums))
-
-
-def _starts(block: _Block) -> Array:
-    return np.flatnonzero(np.diff(block.grid.series, prepend=-1))
+def _shapes(steps: Pools, options: ForecastOptions) -> Array:
+    """Return the (levels, kinds, 2, H) reaches of single steps, at about the level a path needs."""
+    all_groups = steps._replace(counts=steps.counts.sum(axis=1, keepdims=True))
+    n_horizons = steps.counts.shape[3]
+    shapes = np.ones((len(options.alphas), N_KINDS, 2, n_horizons))
+    for level, kind in np.ndindex(shapes.shape[:2]):
+        alpha = options.alphas[level] / np.sqrt(n_horizons)
+        # A shape must be steadier than one quantile, since a path is as bad as its worst step.
+        pool = all_groups.filled(0, 0, kind, alpha / 4, alpha)
+        reach = histograms.reaches(
+            pool, alpha / 2 if options.side == "both" else alpha, mirrored=True
+        )
+        if reach.max() > 0:
+            shapes[level, kind] = np.maximum(reach, _NARROWEST * reach.max())
+    return shapes

@@ -1,32 +1,33 @@
 """Intervals for the forecasts of many series at many horizons."""
 
-import copy
 from dataclasses import KW_ONLY
 from typing import Any, Literal, Self, TypeVar, cast, final
 
 import numpy as np
 
-from conformal._errors import warn
 from conformal._format.header import Saved
 from conformal._reports.report import Report, about
-from conformal._stats.ranks import Target
 from conformal._tasks.options import Bounds, require_room
 from conformal._typing import IntArray
 from conformal.calibrators._base import BaseCalibrator, options_as
-from conformal.calibrators._forecast.actuals import Actuals
-from conformal.calibrators._forecast.backtest import learn_backtest
+from conformal.calibrators._forecast import saving
+from conformal.calibrators._forecast.calls import answer, with_bands, with_update
+from conformal.calibrators._forecast.columns import read_targets
+from conformal.calibrators._forecast.fitting import first_state
 from conformal.calibrators._forecast.frames import LongFrame
-from conformal.calibrators._forecast.grid import place, read_targets
 from conformal.calibrators._forecast.options import (
     USUAL_ORIGIN,
+    Cover,
     ForecastOptions,
     Levels,
-    band_columns,
+    Names,
+    OptionalNames,
+    listed,
 )
 from conformal.calibrators._forecast.replay import replay_report
-from conformal.calibrators._forecast.report import ForecastReport, report_on
+from conformal.calibrators._forecast.report import ForecastReport
+from conformal.calibrators._forecast.reporting import report_on
 from conformal.calibrators._forecast.state import ForecastState
-from conformal.calibrators._forecast.totals import Totals
 from conformal.calibrators._promises import percent
 from conformal.calibrators._registry import built_in_calibrator
 
@@ -46,16 +47,23 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
 
     Args:
         alpha: The share of actuals that may be missed, or a list of several.
-        series: The column that names each row's series.
+        series: The column that names each row's series; or a list of several, or None for a lone
+            series.
         time: That of the time which is forecast.
         origin: That of the last time which the model saw. A frame without it has one origin for
             each series.
         target: That of the actual values.
-        forecast: That of the forecasts.
-        horizon: That of the steps ahead. By default, a row's place among its origin's times.
+        forecast: That of the forecasts; or a list of several models', whose bands are then named
+            like "Model-lo-90".
+        horizon: That of the steps ahead. By default, the series' periods since the origin.
         side: "upper" or "lower" for a one-sided bound, at the full alpha.
         bounds: The known (low, high) range of y, of which either may be None. Ends stay inside.
         integer: y is a whole number, so the ends are too.
+        cover: What an interval is for. "step" is its row's y. "total" is the sum of y from step 1
+            to its row's step. "path" is all the steps of its series and origin at once.
+        scale: The column of the model's own spread, or those of a lower and an upper quantile.
+            Errors are then measured in that spread.
+        groups: A column of labels. Each group has its own pool of errors.
 
     Attributes:
         horizons_: The horizons that the backtest had.
@@ -63,30 +71,45 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
 
     alpha: Levels = 0.1
     _: KW_ONLY
-    series: str = "unique_id"
+    series: OptionalNames = "unique_id"
     time: str = "ds"
     origin: str = USUAL_ORIGIN
     target: str = "y"
-    forecast: str = "forecast"
+    forecast: Names = "forecast"
     horizon: str | None = None
     side: Literal["both", "lower", "upper"] = "both"
     bounds: Bounds = None
     integer: bool = False
+    cover: Cover = "step"
+    scale: OptionalNames = None
+    groups: str | None = None
 
     def check_options(self) -> None:
         """Refuse options that do not go together. The constructor calls this."""
         require_room(self.bounds, self.integer)
-        names = [self.series, self.time, self.origin, self.target, self.forecast, self.horizon]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"The column {twice[0]!r} has two roles. Name one column for each.")
+        options = self._settings
+        if len(listed(options.scale)) > 2:
+            raise ValueError("scale takes one column of spreads, or a lower and an upper quantile.")
+        names = [*options.keys, self.target, *options.models, *listed(self.horizon)]
+        for some in names, [self.target, *listed(options.scale), *listed(self.groups)]:
+            if twice := [name for name in some if some.count(name) > 1]:
+                raise ValueError(
+                    f"The column {twice[0]!r} has two roles. Name one column for each."
+                )
 
     @property
     def promise(self) -> str:
         """What is promised, in one sentence."""
         levels = " and ".join(percent(1 - alpha) for alpha in self._settings.alphas)
+        covered = {
+            "step": "actuals are covered at each horizon",
+            "total": "totals from step 1 are covered at each horizon",
+            "path": "paths are covered at all their steps at once",
+        }[self.cover]
+        where = "" if self.groups is None else " in each group"
         return (
-            f"Approximate: about {levels} of actuals are covered at each horizon, on average over "
-            "series and times, if their scaled errors stay like the recent ones."
+            f"Approximate: about {levels} of {covered}{where}, on average over series and times, "
+            "if their scaled errors stay like the recent ones."
         )
 
     @property
@@ -97,7 +120,7 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
     @property
     def horizons_(self) -> IntArray:
         """The horizons that the backtest had."""
-        return self.state_.schema.horizons.copy()
+        return self.state_.schema.timing.horizons.copy()
 
     def fit(self, backtest: Any) -> Self:
         """Start afresh from past forecasts.
@@ -109,21 +132,7 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
         Returns:
             This calibrator.
         """
-        options, frame = self._settings, LongFrame(backtest, "backtest")
-        actual = read_targets(frame, options)
-        n_known = int(np.count_nonzero(~np.isnan(actual)))
-        target = Target(min(options.alphas), counted="past errors")
-        if not n_known:
-            raise ValueError("backtest has no actuals. Pass past forecasts with what came of them.")
-        placed, n_levels = place(frame, options, None), len(options.alphas)
-        model = learn_backtest(placed.grid, placed.to_grid(actual, np.nan), n_levels)
-        effect = "Intervals then reach only as far as the largest, and will cover too little."
-        if n_known < target.rows_needed:
-            warn(target.too_few(f"the backtest has {n_known}", effect))
-        if not model.history.squares.any():
-            warn("Every forecast of the backtest equals its actual. Is the right column named?")
-        totals = Totals.of_nothing(len(placed.schema.horizons), n_levels)
-        self.state_ = ForecastState(options, frame.library, placed.schema, model, totals, n_known)
+        self.state_ = first_state(LongFrame(backtest, "backtest"), self._settings)
         return self
 
     def predict(self, forecasts: Frame) -> Frame:
@@ -135,13 +144,14 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
         Returns:
             The same rows and index, with "lo-90" and "hi-90" for each level.
         """
-        return cast(Frame, self._with_bands(self.state_, forecasts, keep=False)[1])
+        return cast(Frame, with_bands(self.state_, forecasts, keep=False)[1])
 
     def issue(self, forecasts: Frame) -> Frame:
         """Predict, and remember the intervals until their actuals come.
 
         Args:
-            forecasts: As for `predict`. One that is issued again replaces the first.
+            forecasts: As for `predict`. An origin that is issued again replaces the first, and
+                gets the same intervals unless its forecasts or the actuals have changed.
 
         Returns:
             What `predict` returns.
@@ -149,7 +159,7 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
         bands = []
 
         def advance(_: ForecastState | None) -> ForecastState:
-            state, frame = self._with_bands(self.state_, forecasts, keep=True)
+            state, frame = with_bands(self.state_, forecasts, keep=True)
             bands.append(frame)
             return state
 
@@ -166,39 +176,15 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
         Returns:
             This calibrator.
         """
-        options, frame = self._settings, LongFrame(actuals, "actuals")
-        frame.require(series=options.series, time=options.time)
-
-        def advance(_: ForecastState | None) -> ForecastState:
-            state = self.state_
-            series, numbering = frame.series(options.series, state.schema.numbering)
-            times = frame.times(options.time, state.schema.calendar)[0]
-            given = Actuals(series, times, read_targets(frame, options))
-            distinct, state = Actuals.latest([given]), state.with_series(numbering)
-            if len(distinct) < len(given):
-                kept = distinct.values[distinct.n_up_to(series, times) - 1]
-                frame.refuse(
-                    "duplicate keys with different values",
-                    (given.values != kept) & (~np.isnan(given.values)),
-                    [options.series, options.time],
-                    "Keep one of each. To revise an actual, pass it in a later update.",
-                )
-            state = state.with_actuals(distinct)
-            if state.has_only_strays(distinct):
-                warn(
-                    "No actual has had the time of a forecast that was issued. Stamp both alike: "
-                    "a month's start or its end, and one time zone."
-                )
-            return state
-
-        self.update_state(advance)
+        frame = LongFrame(actuals, "actuals")
+        self.update_state(lambda _: with_update(self.state_, frame))
         return self
 
     def report(self) -> ForecastReport:
         """Judge all that was issued by the actuals that have come.
 
         Returns:
-            The coverage and the Winkler score by level, horizon and series.
+            Coverage, widths and scores by level, horizon, series, origin and group.
         """
         return report_on(self.state_)
 
@@ -207,48 +193,22 @@ class ForecastCalibrator(BaseCalibrator[ForecastState]):
 
         Args:
             backtest: As for `fit`, with origins that are no earlier than what it has learned from.
-                Of several levels the first is judged, and the others are among the `figures`.
+                The first model is judged at the first level. Any others are among the `figures`.
 
         Returns:
             The report. The calibrator is not changed.
         """
-        bands = LongFrame(copy.copy(self).update(backtest).issue(backtest), "backtest")
-        return about(self, replay_report(bands, self.state_), self.state_.n_errors)
+        frame = LongFrame(backtest, "backtest")
+        state, placed, by_model = answer(with_update(self.state_, frame), frame, keep=True)
+        actual = placed.cells.to_grid(read_targets(frame, state.options), np.nan)
+        return about(self, replay_report(state, placed.grids[0], actual, by_model), state.n_errors)
 
     @property
     def _settings(self) -> ForecastOptions:
         return options_as(ForecastOptions, self)
 
-    def _with_bands(
-        self, state: ForecastState, forecasts: Any, *, keep: bool
-    ) -> tuple[ForecastState, Any]:
-        options, frame = self._settings, LongFrame(forecasts, "forecasts")
-        placed = place(frame, options, state.schema)
-        state = state.with_series(placed.schema.numbering)
-        grid = state.model.history.with_known_origins(placed.grid)
-        if not keep and state.is_fed_in_vain(grid):
-            warn(
-                "The actuals that update was given teach nothing, since no forecast has been "
-                "issued. Call issue, and not predict, for intervals that adapt."
-            )
-        if (is_past := grid.origin < state.model.history.known_until[grid.series]).any():
-            frame.refuse(
-                "an origin that is earlier than actuals which the calibrator has learned from",
-                placed.to_rows(is_past.repeat(grid.times.shape[1])),
-                [options.series, options.origin, options.time],
-                "Its interval would see the future. To judge past origins, fit on the windows "
-                "before them, and issue them in order.",
-            )
-        state, *ends = state.bands(grid, keep=keep)
-        columns = {
-            name: placed.to_rows(end[..., at])
-            for at, level in enumerate(options.levels)
-            for name, end in zip(band_columns(level), ends, strict=True)
-        }
-        return state, frame.with_columns(columns)
-
     def _dump_state(self, state: ForecastState) -> Saved:
-        return state.dump()
+        return saving.dump(state)
 
     def _restore_state(self, saved: Saved, task: Any) -> ForecastState:
-        return ForecastState.restore(saved, self._settings)
+        return saving.restore(saved, self._settings)

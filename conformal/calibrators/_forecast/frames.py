@@ -1,9 +1,8 @@
-"""Reads the columns of a long frame: series, times and numbers."""
+"""Reads the columns of a long frame: labels, times and numbers."""
 
 import datetime
-from collections.abc import Mapping
-from itertools import repeat
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from conformal._typing import Array
 
 # Times are integers, or microseconds: on a clock without a zone, or in UTC.
 Calendar: TypeAlias = Literal["integers", "dates without a time zone", "dates with a time zone"]
+
+_ROWS_SHOWN = 3
 
 
 class LongFrame:
@@ -29,23 +30,31 @@ class LongFrame:
                 f"{argument} must be a pandas, polars or Arrow frame in memory, with a row for "
                 f"each series and time, not {type(native).__name__}. {advice}"
             )
-        self._frame, self.argument, self.n_rows = frame, argument, len(frame)
+        self._given = self._frame = frame
+        self.argument, self.n_rows = argument, len(frame)
         self.library: str = frame.implementation.value
+        index = nw.maybe_get_index(frame)
+        in_index = [name for name in getattr(index, "names", ()) if isinstance(name, str)]
+        if in_index := [name for name in in_index if name not in frame.columns]:
+            self._frame = nw.from_native(native.reset_index(in_index), eager_only=True)
+
+    @property
+    def columns(self) -> list[Any]:
+        return self._given.columns
 
     def has(self, name: str) -> bool:
         return self._position(name) >= 0
 
-    def require(self, **names_by_option: str | None) -> None:
-        for option, name in names_by_option.items():
-            if name is not None and not self.has(name):
-                index = getattr(self._frame.to_native(), "index", None)
-                advice = f"Rename one, or name it when you make the calibrator, with {option}=."
-                if name in getattr(index, "names", ()):
-                    advice = "It is in the index: call reset_index()."
-                raise ValueError(
-                    f"{self.argument} has no column {name!r}, only "
-                    f"{preview(self._frame.columns, 12)}. {advice}"
-                )
+    def require(self, **names_by_option: str | Sequence[str] | None) -> None:
+        for option, names in names_by_option.items():
+            for name in [names] if isinstance(names, str) else names or []:
+                if not self.has(name):
+                    lone = " For a lone series, pass series=None." if option == "series" else ""
+                    raise ValueError(
+                        f"{self.argument} has no column {name!r}, only "
+                        f"{preview(self._frame.columns, 12)}. Rename one, or name it when you "
+                        f"make the calibrator, with {option}=.{lone}"
+                    )
 
     def numbers(self, name: str) -> Array:
         """Return a column as floats, with NaN where it is missing."""
@@ -66,16 +75,12 @@ class LongFrame:
         """Return a column of times as integers, which must be of the kind of any earlier ones."""
         if not self.n_rows:
             return np.zeros(0, np.int64), like or "integers"
-        column = self._filled(name)
-        if hasattr(native := column.to_native(), "iloc") and hasattr(native.dtype, "freq"):
-            values = native.dt.to_timestamp().to_numpy()  # pandas' periods
-        else:
-            values = column.to_numpy()
+        column = self._time_column(name)
+        values = column.to_numpy()
         calendar: Calendar
         if values.dtype.kind == "M" or type(values[0]) is datetime.date:
-            is_zoned = getattr(column.dtype, "time_zone", None) is not None
-            calendar = "dates with a time zone" if is_zoned else "dates without a time zone"
-            ticks = values.astype("M8[us]", copy=False).view(np.int64)
+            calendar = "dates with a time zone" if self.zone(name) else "dates without a time zone"
+            ticks = _ticks(values)
         elif isinstance(values[0], int | float | np.integer | np.floating):
             calendar, ticks = "integers", self.integers(name)
         else:
@@ -90,37 +95,56 @@ class LongFrame:
             )
         return ticks, calendar
 
-    def series(self, name: str, known: Mapping[Any, int]) -> tuple[Array, Mapping[Any, int]]:
-        """Return the number of each row's series, and the numbering with any new ones added."""
-        codes, labels = self._factorized(name)
-        if new := set(labels).difference(known):
-            self._warn_of_retyped(name, new, known)
-            # Sorted, so that the order of the rows changes nothing.
-            numbers = range(len(known), len(known) + len(new))
-            known = {**known, **dict(zip(_in_order(new), numbers, strict=True))}
-        numbering = np.fromiter(map(known.get, labels, repeat(-1)), np.intp, len(labels))
-        return numbering[codes], known
+    def zone(self, name: str) -> str | None:
+        return getattr(self._time_column(name).dtype, "time_zone", None)
+
+    def utc_offsets(self, name: str, rows: Array) -> Array:
+        """Return how far the clocks of a column's time zone are ahead of UTC in some rows."""
+        column = self._time_column(name)[rows]
+        return _ticks(column.dt.replace_time_zone(None).to_numpy()) - _ticks(column.to_numpy())
+
+    def labels(self, names: str | Sequence[str] | None) -> tuple[Array, list[Any]]:
+        """Return a code for each row, and the label of each code: a tuple, for several columns."""
+        if names is None:
+            return np.zeros(self.n_rows, np.intp), [None] if self.n_rows else []
+        if isinstance(names, str):
+            return self._factorized(names)
+        codes, labels = np.zeros(self.n_rows, np.intp), cast(list[Any], [()])
+        for name in names:
+            own_codes, own = self._factorized(name)
+            pairs, codes = np.unique(codes * len(own) + own_codes, return_inverse=True)
+            labels = [(*labels[pair // len(own)], own[pair % len(own)]) for pair in pairs.tolist()]
+        return codes, labels
 
     def with_columns(self, columns: Mapping[str, Array]) -> Any:
         """Return the user's own kind of frame, with the same rows and index."""
         import narwhals as nw
 
-        backend = self._frame.implementation
+        backend = self._given.implementation
         added = [nw.new_series(name, values, backend=backend) for name, values in columns.items()]
-        return self._frame.with_columns(added).to_native()
+        return self._given.with_columns(added).to_native()
 
     def refuse(self, problem: str, flags: Array, names: list[str], advice: str) -> None:
         """Raise if any row is flagged, and show the first by these columns."""
         if flags.any():
-            row = int(flags.argmax())
-            first = ", ".join(f"{n}={self._column(n)[row]}" for n in names if self.has(n))
-            raise ValueError(
-                f"{self.argument} has {problem} in {describe_rows(flags)}, such as {first}. "
-                + advice
-            )
+            raise ValueError(self._finding(problem, flags, names, advice, 1))
+
+    def warn(self, problem: str, flags: Array, names: list[str], advice: str) -> None:
+        """Warn if any row is flagged, and show the first few by these columns."""
+        if flags.any():
+            warn(self._finding(problem, flags, names, advice, _ROWS_SHOWN))
 
     def called(self, name: str) -> str:
         return f"The column {name!r} of {self.argument}"
+
+    def _finding(self, problem: str, flags: Array, names: list[str], advice: str, n: int) -> str:
+        examples = "; ".join(
+            ", ".join(f"{name}={self._column(name)[row]}" for name in names if self.has(name))
+            for row in np.flatnonzero(flags)[:n].tolist()
+        )
+        return (
+            f"{self.argument} has {problem} in {describe_rows(flags)}, such as {examples}. {advice}"
+        )
 
     def _position(self, name: str) -> int:
         names = self._frame.columns
@@ -133,6 +157,16 @@ class LongFrame:
         column = self._column(name)
         self._refuse_missing(name, column.is_null().to_numpy())
         return column
+
+    def _time_column(self, name: str) -> Any:
+        import narwhals as nw
+
+        column = self._filled(name)
+        if not hasattr(native := column.to_native(), "iloc"):
+            return column
+        if hasattr(native.dtype, "freq"):  # pandas' periods
+            native = native.dt.to_timestamp()
+        return nw.from_native(native.infer_objects(), series_only=True)
 
     def _refuse_missing(self, name: str, missing: Array) -> None:
         if missing.any():
@@ -149,24 +183,16 @@ class LongFrame:
         import narwhals as nw
 
         column = self._filled(name)
+        if hasattr(native, "dictionary_encode"):  # narwhals would change the type of Arrow's labels
+            plain = native.cast(getattr(native.type, "value_type", native.type))
+            encoded = plain.combine_chunks().dictionary_encode()
+            return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
         if column.dtype in (nw.Categorical, nw.Enum):
             column = column.cast(nw.String)
-        labels = column.unique().to_list()
-        codes = column.replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int64)
-        return codes.to_numpy(), labels
-
-    def _warn_of_retyped(self, name: str, new: set[Any], known: Mapping[Any, int]) -> None:
-        label, other = next(iter(new)), next(iter(known), None)
-        is_retyped = known and isinstance(label, str) != isinstance(other, str)
-        if is_retyped and set(map(str, new)) & set(map(str, known)):
-            warn(
-                f"{self.called(name)} holds labels like {label!r}, but earlier ones were like "
-                f"{other!r}, so these count as new series. Give them one type."
-            )
+        labels = column.unique()
+        codes = column.to_native().replace_strict(labels.to_native(), np.arange(len(labels)))
+        return codes.to_numpy().astype(np.intp), labels.to_list()
 
 
-def _in_order(labels: set[Any]) -> list[Any]:
-    try:
-        return sorted(labels)
-    except TypeError:  # of several types
-        return sorted(labels, key=repr)
+def _ticks(dates: Array) -> Array:
+    return dates.astype("M8[us]", copy=False).view(np.int64)

@@ -10,43 +10,52 @@ from conformal._typing import Array
 from conformal.calibrators._forecast.actuals import Actuals
 from conformal.calibrators._forecast.grid import NEVER, places_in_runs
 
-T = TypeVar("T", "Page", "Outcomes")
+T = TypeVar("T", bound=tuple[Array, ...])
 
 _CELLS_OF_A_SMALL_PAGE = 1 << 16
-# A correction is shared as if there were this many more series, so that one alone does not jitter.
-_MORE_SERIES = 6
 
 
 class Page(NamedTuple):
     """Issued origins, a row each. A ledger has several pages, so that a step copies only some.
 
     Attributes:
-        series: As in `Grid`, like the next three, but in any order.
+        series: As in `Grid`, like the next six, but in any order.
         origin: (n,).
+        named_origin: (n,).
         times: (n, H).
         forecast: (n, H).
-        scales: (n, H), from the series' own errors; zero if it was new.
+        spread: (n, H) or (n, 1).
+        groups: Likewise.
+        kinds: (n, 1), those of the scales.
+        scales: (n, H), of steps or totals.
+        scales_if_new: Likewise.
+        limits: (n, 2), as in `Scales`.
         lower: (n, H, levels).
         upper: Likewise.
-        scales_if_new: (n, H).
-        actual: (n, H); NaN until it has come, or if it came as missing.
+        actual: (n, H), of steps. NaN until it has come, or if it came as missing.
         is_awaited: (n, H) flags of the actuals that have not come.
-        sharers: (n, H), how many intervals shared in correcting this one's miss; 0 until known.
+        sharers: (n, H), how many series share in correcting a miss. Once the actual has come, it
+            is multiplied by the origins issued meanwhile, since all will report the same fault.
         last_time: (n,), the latest of `times`.
         clock: (n,), that of the series at this origin.
         n_issued: (n,), the origins of the series up to this one.
-        pool_clock: (n,), that of the model at this origin.
+        pool_clock: (n,), that of the pools at this origin.
         share: (n,), that of its times which the origin before it did not have.
     """
 
     series: Array
     origin: Array
+    named_origin: Array
     times: Array
     forecast: Array
+    spread: Array
+    groups: Array
+    kinds: Array
     scales: Array
+    scales_if_new: Array
+    limits: Array
     lower: Array
     upper: Array
-    scales_if_new: Array
     actual: Array
     is_awaited: Array
     sharers: Array
@@ -70,37 +79,25 @@ class Page(NamedTuple):
         is_found = self.times[rows, columns] == actuals.times[at]
         return rows[is_found], columns[is_found], actuals.values[at[is_found]]
 
-    def answered(self, actuals: Actuals, n_issued: Array) -> tuple["Page", list["Outcomes"]]:
-        """Enter some actuals. Return what each replaces, with a negative sign, and what it says.
-
-        `n_issued` counts each series' origins so far.
-        """
+    def answered(self, actuals: Actuals, n_issued: Array) -> "Answers":
+        """Enter some actuals. `n_issued` counts each series' origins so far."""
         rows, columns, new = self.match(actuals)
-        old = self.actual[rows, columns]
+        is_first = self.is_awaited[rows, columns]
         # A missing actual closes its interval, but does not erase one that came before.
-        is_news = np.where(np.isnan(new), self.is_awaited[rows, columns], new != old)
-        rows, columns, old, new = rows[is_news], columns[is_news], old[is_news], new[is_news]
+        is_news = np.where(np.isnan(new), is_first, new != self.actual[rows, columns])
+        rows, columns, new, is_first = (each[is_news] for each in (rows, columns, new, is_first))
         if not len(rows):
-            return self, []
+            return Answers(self, self, rows, columns)
         page = self._copied("actual", "is_awaited", "sharers")
         page.actual[rows, columns], page.is_awaited[rows, columns] = new, False
-        # Every origin issued meanwhile will report the same fault. A revision keeps its share.
         meanwhile = n_issued[self.series[rows]] - self.n_issued[rows] + 1
-        sharers = meanwhile * (np.count_nonzero(n_issued) + _MORE_SERIES)
-        page.sharers[rows, columns] = np.where(~np.isnan(old), self.sharers[rows, columns], sharers)
-        return page, [
-            each.outcomes(rows[known], columns[known], sign)
-            for each, known, sign in ((self, ~np.isnan(old), -1.0), (page, ~np.isnan(new), 1.0))
-            if known.any()
-        ]
+        page.sharers[rows, columns] *= np.where(is_first, meanwhile, 1)
+        return Answers(self, page, rows, columns)
 
-    def without(self, repeats: Actuals) -> "Page":
-        """Drop the forecasts that are being issued again. Their values are their columns."""
-        rows, columns, wanted = self.match(repeats)
-        cells = rows[columns == wanted], columns[columns == wanted]
-        if not len(cells[0]):
+    def without(self, rows: Array, columns: Array) -> "Page":
+        if not len(rows):
             return self
-        page = self._copied("times", "actual", "is_awaited")
+        page, cells = self._copied("times", "actual", "is_awaited"), (rows, columns)
         page.times[cells], page.actual[cells], page.is_awaited[cells] = NEVER, np.nan, False
         return page.take((page.times != NEVER).any(axis=1))
 
@@ -109,11 +106,6 @@ class Page(NamedTuple):
         is_closed = clocks[self.series] >= self.clock + 2 * self.times.shape[1]
         is_closed[is_closed] = ~self.is_awaited[is_closed].any(axis=1)
         return is_closed
-
-    def outcomes(self, rows: Array, columns: Array, sign: float) -> "Outcomes":
-        fields = {name: getattr(self, name) for name in Outcomes._fields[2:]}
-        picked = {n: a[rows] if a.ndim == 1 else a[rows, columns] for n, a in fields.items()}
-        return Outcomes(columns, np.full(len(rows), sign), **picked)
 
     def _copied(self, *names: str) -> "Page":
         return self._replace(**{name: getattr(self, name).copy() for name in names})
@@ -127,15 +119,39 @@ class Outcomes(NamedTuple):
     series: Array
     times: Array
     forecast: Array
-    scales: Array
-    lower: Array
-    upper: Array
-    scales_if_new: Array
+    spread: Array
     actual: Array
-    sharers: Array
+    limits: Array
     clock: Array
-    pool_clock: Array
     share: Array
+
+
+class Answers(NamedTuple):
+    """A page before and after some actuals were entered, and the cells that changed."""
+
+    before: Page
+    after: Page
+    rows: Array
+    columns: Array
+
+    def outcomes(self) -> Iterator[Outcomes]:
+        for page, sign in (self.before, -1.0), (self.after, 1.0):
+            is_known = ~np.isnan(page.actual[self.rows, self.columns])
+            rows, columns = self.rows[is_known], self.columns[is_known]
+            if len(rows):
+                by_cell = page.times, page.forecast, page.spread, page.actual
+                yield Outcomes(
+                    columns,
+                    np.full(len(rows), sign),
+                    page.series[rows],
+                    *(at_cells(each, rows, columns) for each in by_cell),
+                    *(each[rows] for each in (page.limits, page.clock, page.share)),
+                )
+
+
+def at_cells(array: Array, rows: Array, columns: Array) -> Array:
+    """Pick cells from an array, which may have one column for all."""
+    return array[rows, columns if array.shape[1] > 1 else 0 * columns]
 
 
 def joined(parts: Sequence[T]) -> T:

@@ -1,61 +1,143 @@
-"""Scaled errors of all series together, as a histogram for each horizon.
+"""The scaled errors of all series together, and the corrections that misses have led to."""
 
-A histogram takes fixed room, forgets by one product, and can give a revised score back.
-"""
+from typing import NamedTuple
 
 import numpy as np
 
 from conformal._typing import Array
+from conformal.calibrators._forecast import histograms
+from conformal.calibrators._forecast.options import ForecastOptions
+from conformal.calibrators._forecast.scales import N_KINDS, NEW, OWN
+from conformal.calibrators._forecast.sums import recency, window
 
-# Bins are 3% wide, from scores of 0.02 to about 10,000, on either side of zero.
-_WIDTH, _SMALLEST, _BINS_A_SIDE = 0.03, 0.02, 440
-N_BINS = 2 * _BINS_A_SIDE
-_STEPS = np.arange(-_BINS_A_SIDE, _BINS_A_SIDE + 1)
-_EDGES = np.sign(_STEPS) * _SMALLEST * np.expm1(_WIDTH * np.abs(_STEPS))
-# A bias that series share may be one event, so each score counts a little for the other tail.
-_MIRRORED = 0.1
+# How far the misses of one origin of all series move the log of the widths, and within what.
+_STEP, _LEAST_CORRECTION, _MOST_CORRECTION = 0.4, -0.3, 4.0
 # Neighbouring horizons are joined until this many scores are expected to be missed.
 _MISSES_WANTED = 5
+# A pool forgets more slowly if it would otherwise expect fewer misses than this in a half-life.
+_MISSES_REMEMBERED = 30
 
 
-def by_both_scales(
-    errors: Array, own: Array, if_new: Array, columns: Array, weights: Array, n_horizons: int
-) -> Array:
-    """Return (2, H, bins): the errors over their series' own scales, if any, and as if new."""
-    has_own = own > 0
-    by_own = _histogram(errors / np.where(has_own, own, 1), columns, weights * has_own, n_horizons)
-    return np.stack([by_own, _histogram(errors / if_new, columns, weights, n_horizons)])
+class Scored(NamedTuple):
+    """Errors for the pools. The arrays broadcast to (n, steps); a path's weight is (n, 1).
+
+    Attributes:
+        errors: Of steps or totals. Zero where there is none.
+        scales: Those that were in use.
+        scales_if_new: Zero where they have nothing to teach.
+        kinds: Those of the scales.
+        groups: Their numbers.
+        columns: Those of the horizons; zero for a path.
+        weights: Negative, to take a score back.
+    """
+
+    errors: Array
+    scales: Array
+    scales_if_new: Array
+    kinds: Array
+    groups: Array
+    columns: Array
+    weights: Array
 
 
-def reaches(pool: Array, alpha: float, tail: float) -> tuple[Array, Array]:
-    """Return how far below and above zero each horizon's scores reach, but for a tail of each."""
-    pool = _joined(np.maximum(pool, 0), _MISSES_WANTED / alpha)
-    pool = (1 - _MIRRORED) * pool + _MIRRORED * pool[:, ::-1]
-    n = pool.sum(axis=1)
-    # The conformal rank; with too few scores for that, the largest that is not long forgotten.
-    beyond = np.maximum(tail * (n + 1) - 1, _MIRRORED / 2 * np.minimum(tail * n, 1))
-    return -_quantile(pool, beyond), -_quantile(pool[:, ::-1], beyond)
+class Pools(NamedTuple):
+    """A pool for each level, group, kind of scale and horizon. Paths have one for all horizons.
+
+    Attributes:
+        counts: (levels, groups, kinds, H or 1, bins) histograms of the scores.
+        corrections: (levels, groups, kinds, H or 1) logs of factors on the widths.
+        paces: (groups,) how fast each forgets, up to 1.
+        shapes: For paths, (levels, kinds, 2, H) reaches that one factor multiplies. Else None.
+        clock: The mean steps that the series have moved since the backtest.
+    """
+
+    counts: Array
+    corrections: Array
+    paces: Array
+    shapes: Array | None = None
+    clock: float = 0.0
+
+    @classmethod
+    def empty(cls, n_levels: int, paces: Array, n_horizons: int, shapes: Array = None) -> "Pools":
+        shape = n_levels, len(paces), N_KINDS, n_horizons if shapes is None else 1
+        return cls(np.zeros((*shape, histograms.N_BINS)), np.zeros(shape), paces, shapes)
+
+    def recency(self, age: Array | float, groups: Array | slice) -> Array:
+        """Weigh a score by its age. The shape of the errors changes more slowly than their size."""
+        n_horizons = self.counts.shape[3] if self.shapes is None else self.shapes.shape[3]
+        return recency(age * self.paces[groups] / 2, n_horizons)
+
+    def aged(self, steps: float) -> "Pools":
+        factors = self.recency(steps, slice(None))[:, None, None, None]
+        return self._replace(counts=self.counts * factors, clock=self.clock + steps)
+
+    def add(self, level: int, scored: Scored, side: str) -> None:
+        """Count scores in place: by the scale that each had, and as if each series were new."""
+        has_size = scored.scales_if_new > 0
+        teaches = has_size if self.shapes is None else has_size.any(axis=1, keepdims=True)
+        for kinds, scales, counts in (
+            (scored.kinds, scored.scales, scored.kinds != NEW),
+            (np.array([[NEW]]), np.where(has_size, scored.scales_if_new, np.inf), teaches),
+        ):
+            scores = scored.errors / scales
+            if self.shapes is not None:
+                scores = _largest(scores, self.shapes[level][kinds[:, 0]], side)
+            which = self.numbers(scored.groups, kinds, scored.columns)
+            histograms.add(self.counts[level], which, scores, scored.weights * counts)
+
+    def corrected(self, scored: Scored, surplus: Array) -> "Pools":
+        """Move the widths by the misses beyond alpha: (levels, n) shares of an origin's."""
+        which = self.numbers(scored.groups, scored.kinds, scored.columns).ravel()
+        moves = [np.bincount(which, one, self.corrections[0].size) for one in surplus]
+        corrections = self.corrections + _STEP * np.reshape(moves, self.corrections.shape)
+        return self._replace(corrections=corrections.clip(_LEAST_CORRECTION, _MOST_CORRECTION))
+
+    def numbers(self, groups: Array, kinds: Array, columns: Array) -> Array:
+        return (groups * N_KINDS + kinds) * self.counts.shape[3] + columns
+
+    def has_own_scores(self, alpha: float) -> bool:
+        """Whether the series' own scales have been tried often enough to be used."""
+        own, as_new = (self.counts[0, :, kind].sum() for kind in (OWN, NEW))
+        return bool(own > 0 and own >= min(1 / alpha, as_new / 2))
+
+    def reaches(self, group: int, kind: int, options: ForecastOptions) -> Array:
+        """Return (2, H, levels): how many scales the ends lie below and above the forecast."""
+        by_level = []
+        for level, alpha in enumerate(options.alphas):
+            is_two_tailed = options.side == "both" and self.shapes is None
+            tail = alpha / 2 if is_two_tailed else alpha
+            pool = self.filled(level, group, kind, alpha, tail)
+            reach = histograms.reaches(pool, tail, mirrored=is_two_tailed)
+            if self.shapes is not None:
+                reach = reach[1] * self.shapes[level, kind]
+            if options.side == "both":
+                reach = np.maximum(reach, 0)
+            by_level.append(reach + np.abs(reach) * np.expm1(self.corrections[level, group, kind]))
+        reach, widening = np.stack(by_level, axis=-1), np.argsort(options.alphas)[::-1]
+        reach[..., widening] = np.maximum.accumulate(reach[..., widening], axis=-1)
+        return reach
+
+    def filled(self, level: int, group: int, kind: int, alpha: float, tail: float) -> Array:
+        """Return a pool. One that is too small for its rank is topped up from all the groups."""
+        counts, wanted = self.counts[level], _MISSES_WANTED / alpha
+        pool = histograms.joined(counts[group, kind], wanted)
+        for other in [kind] if kind in (OWN, NEW) else [kind, NEW]:
+            lacking = np.maximum(1 / tail - pool.sum(axis=1), 0)
+            if lacking.any():
+                rest = counts[:, other].sum(axis=0) - (other == kind) * counts[group, kind]
+                rest = histograms.joined(rest, wanted)
+                shares = np.minimum(lacking / (rest.sum(axis=1) + 1e-9), 1)
+                pool = pool + shares[:, None] * rest
+        return pool
 
 
-def _histogram(scores: Array, columns: Array, weights: Array, n_horizons: int) -> Array:
-    sizes = np.minimum(np.abs(scores), _EDGES[-2]).astype(np.float32)
-    steps = np.copysign(np.log(sizes / _SMALLEST + 1) / _WIDTH, scores, dtype=np.float32)
-    cells = (steps + _BINS_A_SIDE).astype(np.intp) + N_BINS * columns
-    counts = np.bincount(cells.ravel(), weights.ravel(), n_horizons * N_BINS)
-    return counts.reshape(n_horizons, N_BINS)
+def find_paces(scores_a_step: Array, n_horizons: int, alpha: float) -> Array:
+    in_a_half_life = scores_a_step * 4 * window(n_horizons)
+    return np.minimum(alpha * in_a_half_life / _MISSES_REMEMBERED, 1)
 
 
-def _joined(pool: Array, wanted: float) -> Array:
-    columns = np.arange(len(pool))
-    totals = np.r_[0, pool.sum(axis=1).cumsum()]
-    starts = np.maximum(columns[:, None] - columns, 0)
-    stops = np.minimum(columns[:, None] + columns + 1, len(pool))
-    radius = (totals[stops] - totals[starts] < wanted).sum(axis=1)
-    return (np.abs(columns[:, None] - columns) <= radius[:, None]) @ pool if radius.any() else pool
-
-
-def _quantile(pool: Array, weight_below: Array) -> Array:
-    totals, rows = pool.cumsum(axis=1), np.arange(len(pool))
-    at = np.minimum((totals <= weight_below[:, None]).sum(axis=1), N_BINS - 1)
-    above = (totals[rows, at] - weight_below) / np.maximum(pool[rows, at], 1e-300)
-    return _EDGES[at + 1] - above * (_EDGES[at + 1] - _EDGES[at])
+def _largest(scores: Array, shapes: Array, side: str) -> Array:
+    """Return the least factor on its shape at which all of a path is inside."""
+    below, above = -scores / shapes[:, 0], scores / shapes[:, 1]
+    by_step = np.maximum(below, above) if side == "both" else above if side == "upper" else below
+    return by_step.max(axis=1, keepdims=True)

@@ -5,93 +5,117 @@ from typing import NamedTuple
 import numpy as np
 
 from conformal._typing import Array
-from conformal.calibrators._forecast.grid import NEVER, Grid
+from conformal.calibrators._forecast.grid import NEVER, Grid, ratio
+from conformal.calibrators._forecast.sums import Sums, recency, total
+
+# A scale rests on a series' own errors; or on its forecasts, if it is new, or has had no real
+# errors; or on nothing, if its forecasts are zero too. Each kind is calibrated by itself.
+OWN, NEW, QUIET, BLANK = range(4)
+N_KINDS = 4
 
 # In errors: the pull of a series on each of its horizons, and that of all series on each series.
-_PULL_OF_SERIES, _PULL_OF_ALL = 8.0, 0.5
+_PULL_OF_SERIES, _PULL_OF_ALL = 5.0, 1.0
 # A series with less than this weight of errors counts as new.
 _LEAST_WEIGHT = 1.5
-_SHORTEST_MEMORY = 12
 # Origins that overlap repeat one another, so a horizon never counts for more than a few errors.
 _MOST_AT_A_HORIZON = 3.0
-# A larger forecast than usual errs more, though less than in proportion.
-_POWER_OF_SIZE = 0.5
 # Once a jump has passed, the scale falls to this many times the latest errors.
 _MOST_OVER_LATEST, _PULL_ON_LATEST = 3.0, 0.2
+# A series has gone quiet once its latest errors are this share of its earlier ones.
+_VANISHED = 0.01
+# Forecasts of this share of the floor are as good as zero.
+_NEGLIGIBLE = 1e-6
+# A value counts as at most this many times the usual one.
+WILDEST = 20.0
 
 
-class Sums(NamedTuple):
-    """Known errors, weighted by their recency. Each array has a row for each series.
+class Scales(NamedTuple):
+    """How large the errors of some origins should be.
 
     Attributes:
-        weights: (n, H) sums of the weights.
-        squares: (n, H) weighted sums of the squared errors.
-        sizes: (n, 1) weighted sums of the absolute forecasts.
+        kinds: (n, 1), or in a backtest (n, H).
+        in_use: (n, H) and positive, as each kind has it.
+        own: (n, H), from the series' own errors, however small.
+        if_new: (n, H), from nothing but the forecasts. Zero if those are negligible.
+        limits: (n, 2), the most that an error and the size of a forecast will count as.
     """
 
-    weights: Array
-    squares: Array
-    sizes: Array
-
-    def take(self, rows: Array | slice) -> "Sums":
-        return Sums(*(array[rows] for array in self))
-
-    def times(self, factors: Array) -> "Sums":
-        return Sums(*(array * factors[:, None] for array in self))
-
-    def mean_size(self) -> Array:
-        return _ratio(self.sizes, _total(self.weights))
+    kinds: Array
+    in_use: Array
+    own: Array
+    if_new: Array
+    limits: Array
 
 
 class Typical(NamedTuple):
-    """What the backtest's series have in common.
+    """What the backtest's lively series have in common.
 
     Attributes:
+        has_spread: Whether errors are measured in the model's own spread.
+        rounding: An error of this share of its actual is only rounding.
         relative_error: The median of r / (L + r), for errors of size r and forecasts of size L.
         floor: A small L, to stand in for that of forecasts that are all zero.
         growth: The power of the horizon by which squared errors grow.
+        power: Errors grow as this power of the forecast's size plus `offset` times r.
+        offset: See `power`.
+        cancelling: The error of a total of k steps goes as their scales' sum over this power of k.
+        error_if_new: What r / L is taken to be for a new series, of the usual roughness.
+        roughness: The least and the usual one of a window of forecasts.
+        power_of_roughness: That by which r / L grows with it.
     """
 
-    relative_error: float
-    floor: float
-    growth: float
+    has_spread: bool
+    rounding: float
+    relative_error: float = 0.5
+    floor: float = 1.0
+    growth: float = 0.0
+    power: float = 0.5
+    offset: float = 1.0
+    cancelling: float = 0.0
+    error_if_new: float = 0.5
+    roughness: tuple[float, float] = (1.0, 1.0)
+    power_of_roughness: float = 0.0
 
-    @classmethod
-    def of(cls, sums: Sums) -> "Typical":
-        variance, size = _ratio(_total(sums.squares), _total(sums.weights)), sums.mean_size()
-        error, errs = np.sqrt(variance), variance > 0
-        if not errs.any():
-            return cls(0.5, float(size.max() or 1), 0.0)
-        by_horizon = _ratio(_ratio(1, variance[:, 0]) @ sums.squares, errs[:, 0] @ sums.weights)
-        (columns,) = np.nonzero(by_horizon)
-        growth = 0.0
-        if len(columns) > 1:
-            growth = np.polyfit(np.log(columns + 1), np.log(by_horizon[columns]), 1)[0]
-        return cls(
-            float(np.median(error[errs] / (size + error)[errs])),
-            float(np.quantile((size + error)[errs], 0.1)),
-            float(np.clip(growth, 0, 2)),
-        )
+    def sizes(self, forecast: Array) -> Array:
+        return np.ones(forecast.shape) if self.has_spread else np.abs(forecast)
 
-    def own_scales(self, sums: Sums, forecast: Array, size: Array = None) -> Array:
-        """Return (n, H) scales from each series' own errors; zero where it has too few, or none."""
-        profile, weight = self.profile(forecast.shape[1]), _total(sums.weights)
-        size = sums.mean_size() if size is None else size
-        error = np.sqrt(_ratio(_total(sums.squares), _total(sums.weights, profile**2)))
-        is_known = (weight >= _LEAST_WEIGHT) & (error > 0)
-        usual = self.relative_error * (size + error)
-        error = (weight * error + _PULL_OF_ALL * usual) / (weight + _PULL_OF_ALL)
-        own = np.minimum(sums.weights, _MOST_AT_A_HORIZON)
-        scales = own * np.sqrt(sums.squares / np.maximum(sums.weights, 1e-300))
-        scales += _PULL_OF_SERIES * error * profile
-        scales /= own + _PULL_OF_SERIES
-        scales *= ((np.abs(forecast) + error) * _ratio(is_known, size + error)) ** _POWER_OF_SIZE
-        return scales
+    def scales(
+        self, grid: Grid, sums: Sums, sizes: Array, latest: Array = None, usual_size: Array = None
+    ) -> Scales:
+        """Return the scales of some origins, from what is known of their series.
 
-    def scales_if_new(self, grid: Grid) -> Array:
-        """Return (n, H) scales from nothing but the forecasts."""
-        size = _ratio(_total(np.abs(grid.forecast)), _total(grid.times != NEVER))
-        return self.relative_error * (size + self.floor) * self.profile(grid.times.shape[1])
+        `latest` is the (n, 2) weight and sum of their latest absolute errors.
+        """
+        weight, is_quiet = total(sums.weights), sums.is_quiet()
+        usual_size = sums.mean_size() if usual_size is None else usual_size
+        own, error = self._own(sums, usual_size, ~is_quiet)
+        own *= self.by_size(sizes, usual_size, error)
+        if latest is not None:
+            recent = ratio(latest[:, 1:], sums.root_mean_square())
+            share = (recent + _PULL_ON_LATEST) / (latest[:, :1] + _PULL_ON_LATEST)
+            own *= np.minimum(_MOST_OVER_LATEST * share, 1)
+            is_quiet |= (latest[:, :1] > _LEAST_WEIGHT) & (recent < _VANISHED * latest[:, :1])
+        if_new, size = self._if_new(grid, sizes)
+        is_new = (weight < _LEAST_WEIGHT) | (is_quiet & (size > WILDEST * (usual_size + error)))
+        own[is_new[:, 0]] = 0
+        kinds = np.where(is_new, NEW, np.where(is_quiet, QUIET, OWN)).astype(np.int8)
+        is_blank = size + error * ~is_new <= _NEGLIGIBLE * self.floor
+        kinds[is_blank & (kinds != OWN)] = BLANK
+        in_use = own
+        if (kinds != OWN).any():
+            stand_in = self.error_if_new * self.floor * self.profile(own.shape[1])
+            in_use = np.where(kinds == OWN, own, np.maximum(own, if_new))
+            in_use = np.where(kinds == BLANK, stand_in, in_use)
+        if self.has_spread:
+            in_use, own, if_new = (each * grid.spread for each in (in_use, own, if_new))
+        limits = np.where(kinds == OWN, np.c_[error, usual_size + error], size + self.floor)
+        return Scales(kinds, in_use, own, if_new, WILDEST * limits)
+
+    def by_size(self, sizes: Array, usual_size: Array, error: Array) -> Array:
+        """Return how much more than usual forecasts of these sizes err."""
+        least = self.offset * error
+        factors = (sizes + least) * ratio(1, usual_size + least)
+        return factors**self.power
 
     def moved_on(self, sums: Sums, steps: Array) -> Sums:
         """Return the sums as an origin some steps later sees them.
@@ -105,40 +129,42 @@ class Typical(NamedTuple):
         then = (np.arange(n_horizons) + steps[:, None]) % n_horizons
         growth = self.profile(n_horizons)
         weights, squares = (np.take_along_axis(a, then, 1) for a in (sums.weights, sums.squares))
-        return Sums(weights, squares * (growth / growth[then]) ** 2, sums.sizes)
+        return sums._replace(weights=weights, squares=squares * (growth / growth[then]) ** 2)
 
     def profile(self, n_horizons: int) -> Array:
         """Return the usual size of an error at each horizon, over that at all."""
         squares = np.arange(1.0, n_horizons + 1) ** self.growth
         return np.sqrt(squares / squares.mean())
 
+    def _own(self, sums: Sums, size: Array, is_lively: Array) -> tuple[Array, Array]:
+        """Return the (n, H) errors of forecasts of the usual size, and their (n, 1) level."""
+        profile, weight = self.profile(sums.weights.shape[1]), total(sums.weights)
+        error = np.sqrt(ratio(total(sums.squares), total(sums.weights, profile**2)))
+        pull = is_lively * _PULL_OF_ALL / (weight + _PULL_OF_ALL)
+        error = error ** (1 - pull) * (self.relative_error * (size + error)) ** pull
+        own = np.minimum(sums.weights, _MOST_AT_A_HORIZON)
+        scales = own * np.sqrt(sums.squares / np.maximum(sums.weights, 1e-300))
+        scales += _PULL_OF_SERIES * error * profile
+        scales /= own + _PULL_OF_SERIES
+        return scales, error
 
-def calming(sums: Sums, latest: Array) -> Array:
-    """Return (n, 1) factors of at most 1, from the (weight, sum) of the latest absolute errors."""
-    error = np.sqrt(_ratio(_total(sums.squares), _total(sums.weights)))
-    share = (_ratio(latest[:, 1:], error) + _PULL_ON_LATEST) / (latest[:, :1] + _PULL_ON_LATEST)
-    return np.minimum(_MOST_OVER_LATEST * share, 1)
-
-
-def recency(age: Array | float, n_horizons: int) -> Array:
-    """Weigh an error by its age in steps. The half-life is two horizons."""
-    return np.exp2(np.divide(age, -2.0 * max(n_horizons, _SHORTEST_MEMORY)))
-
-
-def pool_recency(age: Array | float, n_horizons: int) -> Array:
-    """The shape of the errors changes more slowly than their size."""
-    return recency(np.divide(age, 2), n_horizons)
-
-
-def latest_recency(age: Array, n_horizons: int) -> Array:
-    return recency(8 * age, n_horizons)
-
-
-def _total(by_horizon: Array, factors: Array = None) -> Array:
-    # Unlike a matrix product, this gives a row the same bits alone as in company.
-    factors = np.ones(by_horizon.shape[1]) if factors is None else factors
-    return np.einsum("nh,h->n", by_horizon, factors)[:, None]
+    def _if_new(self, grid: Grid, sizes: Array) -> tuple[Array, Array]:
+        """Return the (n, H) scales, and the (n, 1) mean size of the forecasts."""
+        is_there = grid.times != NEVER
+        size = ratio(total(sizes * is_there), total(is_there))
+        error = self.error_if_new * size * (size > _NEGLIGIBLE * self.floor)
+        if self.power_of_roughness:
+            (least, usual), found = self.roughness, roughness(grid, sizes, size)
+            # A flat forecast may be a stand-in for want of history, which says nothing.
+            found = np.where(found > self.rounding, np.maximum(found, least), usual)
+            error *= (found / usual) ** self.power_of_roughness
+        scales = error * self.profile(sizes.shape[1])
+        return scales * self.by_size(sizes, size, error), size
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
-    return np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom > 0)
+def roughness(grid: Grid, sizes: Array, size: Array) -> Array:
+    """Return the (n, 1) mean second difference of whole windows over their size, or else zero."""
+    if sizes.shape[1] < 3:
+        return np.zeros(size.shape)
+    is_whole = grid.times.max(axis=1, keepdims=True) != NEVER
+    return is_whole * ratio(total(np.abs(np.diff(sizes, 2))), size * (sizes.shape[1] - 2))
