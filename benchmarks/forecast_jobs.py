@@ -124,7 +124,9 @@ class Boosted:
     def features(self, past, horizon):
         mean = past[:, -self.season :].mean(axis=1, keepdims=True)
         level, times = mean + 0.25, past.shape[1] + np.arange(horizon)
-        a_season_ago = np.where(times >= self.season, past[:, (times - self.season).clip(0)], np.nan)
+        a_season_ago = np.where(
+            times >= self.season, past[:, (times - self.season).clip(0)], np.nan
+        )
         recent = [past[:, -n:].mean(axis=1, keepdims=True) for n in (1, 3, 6)]
         columns = [each / level for each in (*recent, mean, a_season_ago)]
         columns += [np.arange(horizon), times % self.season]

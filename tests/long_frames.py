@@ -26,10 +26,10 @@ class Series:
     def actuals(self, *times):
         return self._rows(np.array(times)).drop(columns="forecast")
 
-    def stream(self, calibrator, origins, late=0):
+    def stream(self, calibrator, origins, late=0, days_at_once=1):
         issued = []
         for origin in origins:
-            calibrator.update(self.actuals(origin - late))
+            calibrator.update(self.actuals(*(origin - late - np.arange(days_at_once))))
             issued.append(calibrator.issue(self.forecasts(origin)))
         return pd.concat(issued, ignore_index=True)
 

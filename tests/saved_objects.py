@@ -98,6 +98,25 @@ def forecasts_on(stored):
     return [bands[["lo-80", "hi-50"]], stored.report().by_horizon, stored.report().outstanding]
 
 
+def with_spreads(rows):
+    return rows.assign(other=rows.forecast + 0.5, spread=1 + rows.ds.dt.day % 3, shop=1)
+
+
+def plans_in_flight(cover):
+    options = {"series": ["shop", "unique_id"], "forecast": ["forecast", "other"]}
+    calibrator = conformal.ForecastCalibrator(
+        0.3, cover=cover, scale="spread", groups="shop", **options
+    ).fit(with_spreads(long_frame(0, 3, 6)))
+    later = with_spreads(long_frame(*range(9, 20)))
+    calibrator.update(later).issue(later)
+    return calibrator
+
+
+def plans_on(stored):
+    bands = stored.update(with_spreads(long_frame(21))).issue(with_spreads(long_frame(22)))
+    return [bands[["other-lo-70", "forecast-hi-70"]], stored.report().by_group.winkler]
+
+
 def by_sentence():
     calibrator = Calibrator(
         "aps", 0.3, classes=dict(enumerate(PETS)), class_axis=-1, ignore_label=-100
@@ -214,6 +233,8 @@ CALIBRATORS = {
     "aci": (lambda: stream("aci"), streams_on),
     "dtaci": (lambda: stream("dtaci"), streams_on),
     "forecasts": (forecasts_in_flight, forecasts_on),
+    "forecast_totals": (lambda: plans_in_flight("total"), plans_on),
+    "forecast_paths": (lambda: plans_in_flight("path"), plans_on),
     "pid": (lambda: stream("pid"), streams_on),
     "cv_plus": (
         lambda: CrossCalibrator("absolute_difference").fit(POINTS, Y, folds=FOLDS),

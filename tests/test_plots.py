@@ -109,6 +109,15 @@ def test_a_fan(ax, rng, renamed):
     assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {*own["lo-95"], *own["hi-95"]}
 
 
+def test_a_fan_of_one_of_several_models(ax, rng):
+    rows = Series(rng).forecasts(0, 6, 12, 18).assign(shop=1, ets=lambda f: 1.1 * f.forecast)
+    calibrator = ForecastCalibrator(series=["shop", "unique_id"], forecast=["forecast", "ets"])
+    bands = calibrator.fit(rows[rows.cutoff < 18]).predict(rows[rows.cutoff == 18])
+    plots.fan(bands, (1, "s0"), forecast="ets", ax=ax)
+    drawn = set(ax.collections[0].get_paths()[0].vertices[:, 1])
+    assert drawn == {*bands["ets-lo-90"][:H], *bands["ets-hi-90"][:H]}
+
+
 def test_a_fan_of_one_side_and_of_what_is_not_there(ax, rng):
     series = Series(rng)
     bands = ForecastCalibrator(side="upper").fit(series.backtest()).predict(series.forecasts(18))

@@ -119,7 +119,7 @@ class _Rows:
         LongFrame(self.frame.to_native(), self.argument).require(forecast=name)
         names = [name for name in self._value_columns() if name != _USUAL.target]
         if name or _USUAL.forecast in names:
-            return self.numbers(name or _USUAL.forecast)
+            return self.numbers(name or str(_USUAL.forecast))
         return self.numbers(names[0]) if len(names) == 1 else None
 
     def _rows_with(self, frame: Any, label: Any) -> Any:

@@ -45,13 +45,24 @@ def test_coverage_holds_through_a_shift_that_breaks_split_calibration(method, rn
     )
 
 
+@pytest.mark.parametrize("method", ["aci", "dtaci"])
+def test_a_jump_in_level_leaves_the_threshold_finite(method, rng):
+    y = rng.normal(size=600) + 8 * (np.arange(600) > 100)
+    upper = run(started(rng.normal(size=200), method=method), y)
+    assert np.isfinite(upper).all()
+    assert (abs(y) <= upper).mean() == pytest.approx(0.9, abs=0.02)
+
+
 def test_aci_follows_its_recursion(rng):
     y = shifting(rng, 400)
     past, level, expected = list(abs(rng.normal(size=50))), 0.1, []
     found = run(started(np.array(past), window=60, step=0.0213), y, issued=False)
     for value in abs(y):
         k = math.ceil((len(past) + 1) * (1 - level))
-        expected.append(sorted(past)[k - 1] if k <= len(past) else np.inf)
+        if k <= len(past) and level > 0.0213 * 0.9:
+            expected.append(sorted(past)[k - 1])
+        else:
+            expected.append(max(past) + np.ptp(past) / 2 if level > 0 else np.inf)
         level += 0.0213 * (0.1 - (value > expected[-1]))
         past = [*past, value][-60:]
     np.testing.assert_allclose(found, expected)

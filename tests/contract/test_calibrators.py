@@ -53,6 +53,8 @@ CASES = {
     "online": (OnlineCalibrator("lac"), draws.classes),
     "also pid": (OnlineCalibrator("difference", method="pid"), draws.points),
     "forecasts": (ForecastCalibrator(), draws.backtest),
+    "forecast totals": (ForecastCalibrator(cover="total", side="upper"), draws.backtest),
+    "forecast paths": (ForecastCalibrator(cover="path"), draws.backtest),
     "risk": (RiskCalibrator(), draws.labels),
     "also rcps": (RiskCalibrator(method="rcps"), draws.labels),
     "detection": (DetectionCalibrator(0.3), draws.images),

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from conformal import ConformalWarning, ForecastCalibrator
-from conformal.calibrators._forecast import histograms, pools
+from conformal.calibrators._forecast import histograms, lessons
 from long_frames import H, Series, covered, ends
 
 
@@ -33,8 +33,8 @@ def test_one_more_origin_is_covered_at_each_level_and_size(rng):
 
 
 def test_the_check_fails_if_each_tail_gets_all_of_alpha(rng, monkeypatch):
-    reaches = pools.reaches
-    monkeypatch.setattr(pools, "reaches", lambda pool, alpha, tail: reaches(pool, alpha, alpha))
+    reaches = histograms.reaches
+    monkeypatch.setattr(histograms, "reaches", lambda pool, tail, **k: reaches(pool, 2 * tail, **k))
     assert not is_near(covered(one_more_origin(Series(rng, 4000, 30))))
 
 
@@ -77,8 +77,7 @@ def test_a_stream_is_covered_while_its_errors_swell(rng, late, monkeypatch):
         return covered(series.stream(calibrator, range(3 * H, 130), late))[-20_000:]
 
     assert is_near(stream())
-    monkeypatch.setattr(model, "_STEP", 0)
-    monkeypatch.setattr(model.Model, "_scores", lambda self, outcomes: 0)
+    monkeypatch.setattr(lessons, "_pools_after", lambda pools, *_: pools)
     assert not is_near(stream())
 
 
@@ -98,7 +97,9 @@ def test_counts_keep_to_whole_numbers_and_their_range(rng):
     series.sizes[:50] = 0
     series.values = rng.poisson(20 * series.sizes, (2000, 30))
     free, whole = (one_more_origin(series, bounds=(0, None), integer=i) for i in (False, True))
-    assert is_near(covered(free))
+    # Most lower ends are zero, which nothing falls below. So only the upper tail is used up.
+    assert is_near((free.y <= free["hi-90"])[free.forecast > 0], 0.05)
+    assert (free.y < free["lo-90"]).mean() < 0.05
     assert (covered(whole) >= covered(free)).all()
     assert (ends(whole) % 1 == 0).all()
     assert ends(free).min() == 0
@@ -123,7 +124,8 @@ def test_too_few_errors_get_a_warning_and_finite_bounds():
 @pytest.mark.parametrize("tail", [0.0497, 0.055, 0.1287])
 def test_each_tail_takes_the_conformal_rank(tail):
     sizes = 0.1 * 1.2 ** np.arange(50)  # so far apart that each has a bin to itself
-    errors, ones = np.r_[-sizes, sizes], np.ones(100)
-    pool = pools.by_both_scales(errors, ones, ones, np.zeros(100, int), ones, 1)[0]
+    errors, pool = np.r_[-sizes, sizes], np.zeros((1, histograms.N_BINS))
+    histograms.add(pool, np.zeros(100, int), errors, np.ones(100))
     expected = np.sort(errors)[int(np.ceil(101 * (1 - tail))) - 1]
-    np.testing.assert_allclose(pools.reaches(pool, 2 * tail, tail), [[expected]] * 2, rtol=0.04)
+    found = histograms.reaches(pool, tail, mirrored=True)
+    np.testing.assert_allclose(found, [[expected]] * 2, rtol=0.04)

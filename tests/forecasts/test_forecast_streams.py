@@ -26,16 +26,25 @@ def test_the_report_is_that_of_the_issued_frames(fitted, series):
     bands, report = series.stream(fitted, range(START, 50)), fitted.report()
     assert report.outstanding == (bands.ds >= 50).sum()
     bands = bands[bands.ds < 50].assign(horizon=bands.ds - bands.cutoff, series=bands.unique_id)
+    changes = abs(np.diff(series.values[:, 1 : START + 1].reshape(20, 3, H))).mean(axis=(1, 2))
     lower, upper = ends(bands, 80).T
     outside = np.maximum(lower - bands.y, 0) + np.maximum(bands.y - upper, 0)
     bands = bands.assign(
         level=80.0, coverage=covered(bands, 80), winkler=upper - lower + 10 * outside
     )
-    for key in "level", "horizon", "series":
+    bands = bands.assign(
+        origin=bands.cutoff,
+        below=bands.y < lower,
+        above=bands.y > upper,
+        width=upper - lower,
+        scaled_winkler=bands.winkler
+        / bands.series.map(dict(zip(series.labels, changes, strict=True))),
+    )
+    for key in "level", "horizon", "series", "origin":
         found = getattr(report, f"by_{key}").query("level == 80").set_index(key).sort_index()
         groups = bands.groupby(key)
         np.testing.assert_array_equal(found.n, groups.size())
-        figures = ["coverage", "winkler"]
+        figures = ["coverage", "winkler", "below", "above", "width", "scaled_winkler"]
         np.testing.assert_allclose(found[figures], groups[figures].mean())
 
 
@@ -112,6 +121,15 @@ def test_an_origin_that_is_issued_twice_counts_once(fitted, series):
     assert by_level.coverage[1] == covered(bands).mean()
 
 
+def test_a_retry_gives_the_same_intervals_and_changes_nothing(fitted, series):
+    series.stream(fitted, range(START, 30))
+    once, first = fitted, series.stream(fitted, [30])
+    twice = copy.copy(once)
+    pd.testing.assert_frame_equal(series.stream(twice, [30]), first, check_exact=True)
+    pd.testing.assert_frame_equal(twice.predict(series.forecasts(30)), first, check_exact=True)
+    pd.testing.assert_frame_equal(*(series.stream(c, range(31, 40)) for c in (once, twice)))
+
+
 @pytest.mark.parametrize("how", ["file", "pickle"])
 def test_it_resumes_identically(fitted, series, how, tmp_path):
     series.stream(fitted, range(START, 40), late=2)
@@ -142,7 +160,7 @@ def test_all_the_actuals_may_come_first(series):
     calibrator, rows = ForecastCalibrator().fit(first_step(*range(9))), first_step(*range(9, 70))
     bands = calibrator.update(rows).issue(rows)
     assert calibrator.report().by_level.coverage[0] == covered(bands).mean()
-    endless = pd.DataFrame({"unique_id": "s0", "ds": np.arange(2000), "y": 1.0})
+    endless = pd.DataFrame({"unique_id": "s0", "ds": np.arange(100, 2100), "y": 1.0})
     with pytest.warns(conformal.ConformalWarning, match="the rest were dropped"):
         calibrator.update(endless).update(endless)
 

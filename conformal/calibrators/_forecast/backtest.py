@@ -19,12 +19,17 @@ from conformal.calibrators._forecast.typical import learn_typical
 _ROUNDINGS = 1e-6, 1e-14
 # No side of a path's shape is narrower than this share of the widest.
 _NARROWEST = 0.1
+_SIZE_OVER_ERROR = 3.0
 
 
 def learn_backtest(grid: Grid, actual: Array, options: ForecastOptions, n_groups: int) -> Model:
     """Return the model. `actual` is (n, H), and NaN where there is none."""
     past, n_horizons = Past.of(grid, actual), actual.shape[1]
     typical, history = _summed(past, has_spread=options.scale is not None)
+    if typical.has_spread and (is_lively := ~history.sums.is_quiet()).any():
+        # A size in step with the errors makes the unit of the spread of no account.
+        size = _SIZE_OVER_ERROR * float(np.median(history.sums.root_mean_square()[is_lively]))
+        typical, history.sizes[:] = typical._replace(size_in_spreads=size), size * history.sizes
     typical = learn_typical(past, history.sums, typical)
     history.kinds[:] = np.where(history.sums.is_quiet()[:, 0], QUIET, OWN)
     paces = _paces(grid, history.kinds == OWN, n_groups, options)
@@ -39,6 +44,7 @@ def learn_backtest(grid: Grid, actual: Array, options: ForecastOptions, n_groups
     # The model's clocks stand at the last origin, which is a horizon before its last actual.
     for sums in history.sums:
         sums *= recency(-n_horizons, n_horizons)
+    history.latest[:, 2] = history.kinds == OWN  # so that a few steps with no sale are not quiet
     lasts = run_lengths(grid.series).cumsum() - 1
     history.last_origin[:], history.last_times[:] = grid.origin[lasts], grid.times[lasts]
     return Model(typical, history, pools.aged(-n_horizons)._replace(clock=0.0))
@@ -99,10 +105,8 @@ def _scored(
     if_new = scales.if_new * ~of_series.is_quiet()
     return Scored(
         as_judged(errors, grid.times, cover),
-        *(
-            judged_scales(each, grid.times, cover, typical.cancelling)
-            for each in (scales.in_use, if_new)
-        ),
+        judged_scales(scales.in_use, grid.times, cover, typical.cancelling),
+        judged_scales(if_new, grid.times, cover, typical.cancelling),
         kinds,
         grid.groups,
         columns,

@@ -18,6 +18,8 @@ def upgraded(saved: Saved) -> Saved:
     weights, squares, sizes = (old[f"history_{name}"] for name in ("weights", "squares", "sizes"))
     sums = Sums(weights, squares, sizes, total(weights * (squares > 0)))
     own["history_lively"] = sums.lively
+    latest = old["history_latest"]
+    own["history_latest"] = np.c_[latest, latest[:, 0] * (latest[:, 1] > 0)]
     own["history_kinds"] = np.where(total(weights)[:, 0] > 0, OWN, NEW).astype(np.int8)
     own |= _pools(old) | _totals(old) | (_ledger(old, floor) if record["pages"] else {})
     # The scores of new series were measured in their size plus the floor.

@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -109,7 +109,8 @@ class LongFrame:
             return np.zeros(self.n_rows, np.intp), [None] if self.n_rows else []
         if isinstance(names, str):
             return self._factorized(names)
-        codes, labels = np.zeros(self.n_rows, np.intp), cast(list[Any], [()])
+        codes = np.zeros(self.n_rows, np.intp)
+        labels: list[Any] = [()]
         for name in names:
             own_codes, own = self._factorized(name)
             pairs, codes = np.unique(codes * len(own) + own_codes, return_inverse=True)

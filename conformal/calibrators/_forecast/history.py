@@ -19,7 +19,7 @@ class History(NamedTuple):
         squares: Likewise.
         sizes: Likewise.
         lively: Likewise.
-        latest: The weight and the sum of the absolute errors of the last few steps.
+        latest: Of the last few steps: the weight, the sum of the absolute errors, and `lively`.
         kinds: That of the latest scale.
         clock: The steps from the backtest's last origin to the latest.
         n_issued: How many origins have been issued.
@@ -50,7 +50,7 @@ class History(NamedTuple):
             squares=np.zeros(wide),
             sizes=np.zeros((n_series, 1)),
             lively=np.zeros((n_series, 1)),
-            latest=np.zeros((n_series, 2)),
+            latest=np.zeros((n_series, 3)),
             kinds=np.full(n_series, NEW, np.int8),
             clock=np.zeros(n_series, np.int64),
             n_issued=np.zeros(n_series, np.int64),
@@ -120,8 +120,8 @@ class History(NamedTuple):
         np.add.at(history.sizes.ravel(), series, weights * sizes)
         np.add.at(history.lively.ravel(), series, weights * lively)
         weights = outcomes.sign * outcomes.share * latest_recency(age, n_horizons)
-        np.add.at(history.latest.ravel(), 2 * series, weights)
-        np.add.at(history.latest.ravel(), 2 * series + 1, weights * errors)
+        for column, values in enumerate([1, errors, lively]):
+            np.add.at(history.latest.ravel(), 3 * series + column, weights * values)
         np.maximum.at(history.known_until, series, outcomes.times)
         if (outcomes.sign < 0).any():  # rounding may take back more than was added
             for sums in *history.sums, history.latest:

@@ -49,7 +49,7 @@ def find_timing(
     timing = Timing(calendar, None, in_turn, lead)
     sample = windows.first(int(np.searchsorted(windows.starts, _ROWS_THAT_SHOW_THE_PERIOD)))
     candidates = [timing._replace(period=p) for p in likely_periods(sample, calendar != "integers")]
-    candidates.sort(key=lambda candidate: _counted(sample, candidate).max())
+    candidates.sort(key=lambda candidate: _untidiness(_counted(sample, candidate)))
     if options.horizon is not None:
         timing = candidates[0] if candidates else timing
         steps = windows.as_sorted(frame.integers(options.horizon))
@@ -113,6 +113,12 @@ def _counted(windows: Windows, timing: Timing) -> Array:
         return steps
     is_whole &= (windows.counts == n_horizons) & (timing.horizons[-1] == n_horizons)
     return np.where(is_whole.repeat(windows.counts), places_in_runs(windows.counts) + 1, steps)
+
+
+def _untidiness(steps: Array) -> tuple[int, bool]:
+    """The right period gives few horizons, and if it can, all those from the first on."""
+    n_horizons = len(np.unique(steps))
+    return n_horizons, bool(steps.max() > n_horizons)
 
 
 def _one_for_all(windows: Windows) -> Windows:

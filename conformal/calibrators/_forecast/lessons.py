@@ -15,6 +15,9 @@ from conformal.calibrators._forecast.scales import QUIET
 
 # An origin weighs in the pools by the share of its times that are new, but at least by this.
 _LEAST_SHARE = 0.2
+# A miss counts as at most this many scales beyond its interval. Otherwise a jump that all series
+# share would fill the tail, and keep every interval as wide as itself.
+_MOST_BEYOND = 0.3
 
 
 class _Verdicts(NamedTuple):
@@ -76,14 +79,20 @@ def _as_judged(page: Page, cover: Cover) -> Page:
 
 def _picked(page: Page, rows: Array, columns: Array, sign: float) -> _Verdicts:
     last = columns[:, -1:]
-    by_cell = page.actual, page.forecast, page.scales, page.scales_if_new, page.lower, page.upper
     return _Verdicts(
-        np.full(rows.shape, sign),
-        np.broadcast_to(last, rows.shape),
-        *(at_cells(each, rows, last) for each in (page.kinds, page.groups, page.sharers)),
-        page.pool_clock[rows],
-        page.share[rows],
-        *(each[rows, columns] for each in by_cell),
+        sign=np.full(rows.shape, sign),
+        columns=np.broadcast_to(last, rows.shape),
+        kinds=at_cells(page.kinds, rows, last),
+        groups=at_cells(page.groups, rows, last),
+        sharers=page.sharers[rows, last],
+        pool_clock=page.pool_clock[rows],
+        share=page.share[rows],
+        actual=page.actual[rows, columns],
+        centre=page.forecast[rows, columns],
+        scales=page.scales[rows, columns],
+        scales_if_new=page.scales_if_new[rows, columns],
+        lower=page.lower[rows, columns],
+        upper=page.upper[rows, columns],
     )
 
 
@@ -102,9 +111,8 @@ def _pools_after(pools: Pools, verdicts: _Verdicts, options: ForecastOptions) ->
     pools, actual, surplus = pools._replace(counts=pools.counts.copy()), verdicts.actual, []
     for level, alpha in enumerate(options.alphas):
         lower, upper = verdicts.lower[..., level], verdicts.upper[..., level]
-        # A miss counts as one scale beyond the interval at most. Otherwise a jump that all series
-        # share would fill the tail, and keep every interval as wide as itself.
-        errors = actual.clip(lower - verdicts.scales, upper + verdicts.scales) - verdicts.centre
+        beyond = _MOST_BEYOND * verdicts.scales
+        errors = actual.clip(lower - beyond, upper + beyond) - verdicts.centre
         pools.add(level, scored._replace(errors=np.nan_to_num(errors)), options.side)
         is_missed = ((actual < lower) | (actual > upper)).any(axis=1)
         surplus.append((is_missed - alpha) * (verdicts.sign / verdicts.sharers)[:, 0])

@@ -50,10 +50,12 @@ class Model(NamedTuple):
         """Return the intervals of one origin of each of some series."""
         (n_rows, n_horizons), n_levels = grid.times.shape, len(options.alphas)
         bands = Bands(
-            np.empty((n_rows, 1), np.int8),
-            *(np.empty((n_rows, n_horizons)) for _ in range(2)),
-            np.empty((n_rows, 2)),
-            *(np.empty((n_rows, n_horizons, n_levels)) for _ in range(2)),
+            kinds=np.empty((n_rows, 1), np.int8),
+            scales=np.empty((n_rows, n_horizons)),
+            scales_if_new=np.empty((n_rows, n_horizons)),
+            limits=np.empty((n_rows, 2)),
+            lower=np.empty((n_rows, n_horizons, n_levels)),
+            upper=np.empty((n_rows, n_horizons, n_levels)),
         )
         reaches = _Reaches(self.pools, options, n_horizons)
         for rows in row_blocks(n_rows, 64 * n_horizons):

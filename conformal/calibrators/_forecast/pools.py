@@ -13,7 +13,7 @@ from conformal.calibrators._forecast.sums import recency, window
 # How far the misses of one origin of all series move the log of the widths, and within what.
 _STEP, _LEAST_CORRECTION, _MOST_CORRECTION = 0.4, -0.3, 4.0
 # Neighbouring horizons are joined until this many scores are expected to be missed.
-_MISSES_WANTED = 5
+_MISSES_WANTED = 20
 # A pool forgets more slowly if it would otherwise expect fewer misses than this in a half-life.
 _MISSES_REMEMBERED = 30
 

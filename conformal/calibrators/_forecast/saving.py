@@ -45,7 +45,9 @@ class _ForecastRecord(Record):
 
 def dump(state: ForecastState) -> Saved:
     timing, models = state.schema.timing, []
-    waiting = {name: getattr(state.waiting, name) for name in Actuals.__match_args__}
+    waiting: dict[str, Array] = {
+        name: getattr(state.waiting, name) for name in Actuals.__match_args__
+    }
     arrays = {"naive_errors": state.naive_errors} | _named("waiting", waiting)
     arrays |= _named("settled", state.settled._asdict())
     for number, (model, totals, ledger) in enumerate(state.tracks):

@@ -14,14 +14,14 @@ OWN, NEW, QUIET, BLANK = range(4)
 N_KINDS = 4
 
 # In errors: the pull of a series on each of its horizons, and that of all series on each series.
-_PULL_OF_SERIES, _PULL_OF_ALL = 5.0, 1.0
+_PULL_OF_SERIES, _PULL_OF_ALL = 6.0, 1.0
 # A series with less than this weight of errors counts as new.
 _LEAST_WEIGHT = 1.5
 # Origins that overlap repeat one another, so a horizon never counts for more than a few errors.
-_MOST_AT_A_HORIZON = 3.0
+_MOST_AT_A_HORIZON = 2.0
 # Once a jump has passed, the scale falls to this many times the latest errors.
 _MOST_OVER_LATEST, _PULL_ON_LATEST = 3.0, 0.2
-# A series has gone quiet once its latest errors are this share of its earlier ones.
+# A series has gone quiet once only this share of its latest errors are real ones.
 _VANISHED = 0.01
 # Forecasts of this share of the floor are as good as zero.
 _NEGLIGIBLE = 1e-6
@@ -62,6 +62,7 @@ class Typical(NamedTuple):
         error_if_new: What r / L is taken to be for a new series, of the usual roughness.
         roughness: The least and the usual one of a window of forecasts.
         power_of_roughness: That by which r / L grows with it.
+        size_in_spreads: The L of every forecast, where errors are measured in a spread.
     """
 
     has_spread: bool
@@ -75,26 +76,29 @@ class Typical(NamedTuple):
     error_if_new: float = 0.5
     roughness: tuple[float, float] = (1.0, 1.0)
     power_of_roughness: float = 0.0
+    size_in_spreads: float = 1.0
 
     def sizes(self, forecast: Array) -> Array:
-        return np.ones(forecast.shape) if self.has_spread else np.abs(forecast)
+        if self.has_spread:
+            return np.full(forecast.shape, self.size_in_spreads)
+        return np.abs(forecast)
 
     def scales(
         self, grid: Grid, sums: Sums, sizes: Array, latest: Array = None, usual_size: Array = None
     ) -> Scales:
         """Return the scales of some origins, from what is known of their series.
 
-        `latest` is the (n, 2) weight and sum of their latest absolute errors.
+        `latest` is as in `History`.
         """
         weight, is_quiet = total(sums.weights), sums.is_quiet()
         usual_size = sums.mean_size() if usual_size is None else usual_size
         own, error = self._own(sums, usual_size, ~is_quiet)
         own *= self.by_size(sizes, usual_size, error)
         if latest is not None:
-            recent = ratio(latest[:, 1:], sums.root_mean_square())
-            share = (recent + _PULL_ON_LATEST) / (latest[:, :1] + _PULL_ON_LATEST)
-            own *= np.minimum(_MOST_OVER_LATEST * share, 1)
-            is_quiet |= (latest[:, :1] > _LEAST_WEIGHT) & (recent < _VANISHED * latest[:, :1])
+            n_latest, errors, n_lively = np.hsplit(latest, 3)
+            recent = ratio(errors, sums.root_mean_square()) + _PULL_ON_LATEST
+            own *= np.minimum(_MOST_OVER_LATEST * recent / (n_latest + _PULL_ON_LATEST), 1)
+            is_quiet |= (n_latest > _LEAST_WEIGHT) & (n_lively < _VANISHED * n_latest)
         if_new, size = self._if_new(grid, sizes)
         is_new = (weight < _LEAST_WEIGHT) | (is_quiet & (size > WILDEST * (usual_size + error)))
         own[is_new[:, 0]] = 0
@@ -105,7 +109,9 @@ class Typical(NamedTuple):
         if (kinds != OWN).any():
             stand_in = self.error_if_new * self.floor * self.profile(own.shape[1])
             in_use = np.where(kinds == OWN, own, np.maximum(own, if_new))
-            in_use = np.where(kinds == BLANK, stand_in, in_use)
+            # A series that has had only zeros has no unit, and its forecast says little of a sale.
+            has_no_unit = (kinds == BLANK) | (kinds == QUIET) & (2 * error > usual_size)
+            in_use = np.where(has_no_unit, np.maximum(in_use, stand_in), in_use)
         if self.has_spread:
             in_use, own, if_new = (each * grid.spread for each in (in_use, own, if_new))
         limits = np.where(kinds == OWN, np.c_[error, usual_size + error], size + self.floor)

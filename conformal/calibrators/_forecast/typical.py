@@ -11,8 +11,9 @@ from conformal.calibrators._forecast.sums import Sums, total
 # What takes a search is learned from about this many errors.
 _SAMPLE = 40_000
 _POWERS, _OFFSETS = (0.0, 0.25, 0.5, 0.75, 1.0), (1.0, 0.25)
-# In log-likelihood: how much evidence it takes to move from a power of 1/2 to one of 0 or 1.
-_PRIOR = 2.0
+# In log-likelihood: how much evidence it takes to move from a power of 1/2 to one of 0 or 1. It
+# grows with the errors, since they depend on each other and so overstate a slight advantage.
+_PRIOR, _PRIOR_AN_ERROR = 2.0, 0.01
 # Fewer series than this cannot show how errors differ between series.
 _FEWEST_SERIES = 20
 
@@ -49,7 +50,8 @@ def _growth(sums: Sums) -> float:
 def _with_power(typical: Typical, block: Block, of_series: Sums) -> Typical:
     """Choose how errors grow with the forecast, by their likelihood under a Laplace law."""
     plain = block.scales(of_series, typical._replace(power=0.0))
-    is_used = block.is_known & (plain.kinds == OWN)
+    # Where nothing is sold the error is the forecast itself, which says nothing of a sale's size.
+    is_used = block.is_lively & (plain.kinds == OWN)
     if not block.errors[is_used].any():
         return typical
     scores = np.abs(block.errors * block.grid.spread / plain.in_use)[is_used]
@@ -58,7 +60,8 @@ def _with_power(typical: Typical, block: Block, of_series: Sums) -> Typical:
     def fit(candidate: Typical) -> float:
         factors = candidate.by_size(block.sizes, *usual)[is_used]
         mean = np.minimum(scores / factors, WILDEST).mean()
-        prior = _PRIOR * (2 * candidate.power - 1) ** 2 + _PRIOR * (1 - candidate.offset)
+        distance = (2 * candidate.power - 1) ** 2 + 1 - candidate.offset
+        prior = distance * (_PRIOR + _PRIOR_AN_ERROR * len(scores))
         return float(-np.log(mean * factors).sum() - prior)
 
     return max((typical._replace(power=p, offset=o) for p in _POWERS for o in _OFFSETS), key=fit)

@@ -18,6 +18,8 @@ _LAG_THAT_HALVES = 4
 _MOST_STEP_TIMES_LAG = Fraction(1, 2)
 # The excess is judged as if this many rows had gone well, so that a first miss is no alarm.
 _HEAD_START = 100
+# A threshold beyond all past scores lies this share of their range above the largest.
+_MARGIN = 0.5
 
 
 class Tracker(NamedTuple):
@@ -96,6 +98,10 @@ class Rule(ABC):
     def _step_in_use(self, tracker: Tracker) -> float:
         return self.step
 
+    def _has_too_few(self, tracker: Tracker) -> bool:
+        """Whether there are too few scores for anything but an infinite threshold."""
+        return (len(tracker.scores) + 1) * self.alpha < 1
+
 
 class Adaptive(Rule):
     """Adaptive conformal inference (Gibbs and Candès, 2021): alpha += step x (target - miss)."""
@@ -103,11 +109,16 @@ class Adaptive(Rule):
     default_step, steady_rows = 0.01, 100
 
     def threshold(self, tracker: Tracker) -> float:
-        return _quantile(tracker.scores, self._level(tracker))
+        level = self._level(tracker)
+        if level <= 0 or self._has_too_few(tracker):
+            return math.inf
+        # One more miss would open the threshold, so make that miss unlikely.
+        is_at_the_brink = level < self.alpha and level <= self._step(tracker) * (1 - self.alpha)
+        return _quantile_or_beyond(tracker.scores, Fraction(0) if is_at_the_brink else level)
 
     def judge(self, tracker: Tracker, misses: list[bool], scores: list[float]) -> Tracker:
-        if (len(tracker.scores) + 1) * self.alpha < 1:
-            return tracker  # too few rows for anything but an infinite threshold
+        if self._has_too_few(tracker):
+            return tracker
         for miss in misses:
             # With allow_empty=False nothing need ever miss, and credit would pile up without end.
             if miss or self._level(tracker) < 1:
@@ -145,14 +156,14 @@ class DynamicallyTuned(Rule):
         return Tracker(Window(self.window), experts=(expert,) * len(self._STEPS))
 
     def threshold(self, tracker: Tracker) -> float:
-        if self.strain(tracker) >= math.pi / 2:
+        if self.strain(tracker) >= math.pi / 2 or self._has_too_few(tracker):
             return math.inf
         moved = sum(weight * (level - float(self.alpha)) for level, weight in tracker.experts)
-        return _quantile(tracker.scores, self.alpha + Fraction(moved))
+        return _quantile_or_beyond(tracker.scores, self.alpha + Fraction(moved))
 
     def judge(self, tracker: Tracker, misses: list[bool], scores: list[float]) -> Tracker:
         n_scores, alpha = len(tracker.scores), float(self.alpha)
-        if (n_scores + 1) * self.alpha < 1:
+        if self._has_too_few(tracker):
             return tracker
         delay = max(tracker.lag + len(scores) - 1, 1)
         steps = np.minimum(self._STEPS, float(_MOST_STEP_TIMES_LAG) / delay)
@@ -220,6 +231,14 @@ def _gain(tracker: Tracker) -> float:
     """The range of the scores, less as labels come later: a late correction would overshoot."""
     low, high = tracker.scores.finite_range() or (0.0, 0.0)
     return (high - low or abs(tracker.estimate - low)) / (1 + tracker.lag / _LAG_THAT_HALVES)
+
+
+def _quantile_or_beyond(scores: Window, level: Fraction) -> float:
+    """The conformal quantile; or a margin above the largest score, if the level asks for more."""
+    if (len(scores) + 1) * level >= 1:
+        return _quantile(scores, level)
+    low, high = scores.finite_range() or (0.0, 0.0)
+    return scores.of_rank(len(scores)) + _MARGIN * (high - low)
 
 
 def _quantile(scores: Window, level: Fraction) -> float:
