@@ -40,7 +40,7 @@ nav:
   - Guides:
       - Basics: [choosing.md, inputs.md, evaluation.md, production.md]
       - Methods: [learned.md, ranges.md, distributions.md, conditional.md, features.md, forecasts.md, online.md, cross.md, risk.md, units.md, detection.md]
-      - Decisions: [rejection.md, selection.md, outliers.md, probabilities.md, drift.md]
+      - Decisions: [language-models.md, rejection.md, selection.md, outliers.md, probabilities.md, drift.md]
       - With other tools: [sklearn.md, torch.md, jax.md, dask.md, migrating.md, upgrading.md]
       - Extending: [writing-scores.md, writing-calibrators.md]
   - Reference: [api.md, glossary.md, kernel.md, performance.md, format.md, architecture.md]

@@ -148,6 +148,20 @@ SUBJECTS = {
         19,
         POINTS,
     ),
+    "ListFilter, claims": Subject(
+        conformal.ListFilter(max_false=0),
+        World.claims,
+        baselines.claims_dropped,
+        9,
+        (*RARE, "mostly empty"),
+    ),
+    "ListFilter, passages": Subject(
+        conformal.ListFilter(min_true=1),
+        World.lists,
+        baselines.passages_kept,
+        29,
+        ("near a floor",),
+    ),
     "VennAbers": Subject(conformal.VennAbers(), World.classes, baselines.log_loss, 50, CLASSES),
     "DriftMonitor": Subject(
         conformal.DriftMonitor(false_alarm=0.05), World.values, baselines.delay, 20, POINTS

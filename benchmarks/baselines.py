@@ -43,6 +43,19 @@ def entries_kept(fitted, answer, old, new):
     return 1.0 if is_useless else answer.mean(), (new["y_pred"] >= cut).mean()
 
 
+def claims_dropped(fitted, answer, old, new):
+    """Beside a cut at the quantile of each list's highest false item, with no noise."""
+    pairs = zip(old["scores"], old["is_true"], strict=True)
+    cut = quantile([scores[~is_true].max(initial=-1) for scores, is_true in pairs], 0.1)
+    return 1 - np.hstack(answer).mean(), (np.hstack(new["scores"]) <= cut).mean()
+
+
+def passages_kept(fitted, answer, old, new):
+    """Beside a cut at the quantile of each list's highest true item, with no noise."""
+    cut = -quantile(-np.where(old["is_true"], old["scores"], -np.inf).max(axis=1), 0.1)
+    return answer.mean(), (new["scores"] >= cut).mean()
+
+
 def box_area(fitted, answer, old, new):
     """Beside one margin in pixels around every detection."""
     pairs = zip(old["detections"], old["truths"], strict=True)

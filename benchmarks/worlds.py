@@ -70,6 +70,22 @@ class World(NamedTuple):
         probs = expit(rng.normal(size=truth.shape) + 3 * truth - 2)
         return {"y_pred": probs.round(1) if self.has_ties else probs, "y_true": truth}
 
+    def lists(self, rng, n):
+        rows = self.masks(rng, n)
+        has_none = rng.random((n, 1)) < self.floor
+        return {"scores": rows["y_pred"], "is_true": rows["y_true"] & ~has_none}
+
+    def claims(self, rng, n):
+        """Lists of up to eight claims, most of them true."""
+        is_true = rng.random((n, 8)) < 1.5 * self.positives
+        scores = expit(rng.normal(size=(n, 8)) + 2 * is_true)
+        scores = scores.round(1) if self.has_ties else scores
+        lengths = rng.integers(1, 9, n) * (rng.random(n) >= self.empty)
+        return {
+            name: [row[:length] for row, length in zip(table, lengths, strict=True)]
+            for name, table in (("scores", scores), ("is_true", is_true))
+        }
+
     def images(self, rng, n):
         found = BOX + np.clip(2 * rng.standard_t(self.tail_freedom, (n, 1, 4)), -14, 14)
         scores = rng.random((n, 1))

@@ -24,7 +24,11 @@ class ConformalWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Issue a `ConformalWarning` that points at the caller's line, outside this package."""
+    """Issue a `ConformalWarning` that points at the caller's line, outside this package.
+
+    Args:
+        message: What happened, and what to do about it.
+    """
     level = 1
     frame: FrameType | None = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("conformal", "functools"):

@@ -46,6 +46,12 @@ def labels(rng, n):
     return {"y_pred": chances, "y_true": rng.random((n, 4)) < chances}
 
 
+def lists(rng, n):
+    """Stated confidences, which tie."""
+    scores = rng.integers(1, 11, (n, 6)) / 10
+    return {"scores": scores, "is_true": rng.random((n, 6)) < 0.95 * scores}
+
+
 def normal_scores(rng, n):
     return {"scores": rng.normal(size=n)}
 

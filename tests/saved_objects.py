@@ -263,6 +263,16 @@ CALIBRATORS = {
         lambda: conformal.Selector(fdr=0.3).fit(PROBS[:, 0], LABELS == 0),
         predicts(PROBS[:, 0]),
     ),
+    "claims": (
+        lambda: conformal.ListFilter(0.3, max_false=1).fit(
+            U.round(1), 0.3 + U[::-1] / 2 < U, groups=GROUPS
+        ),
+        predicts(U.round(1), groups=GROUPS),
+    ),
+    "passages": (
+        lambda: conformal.ListFilter(min_true=1).fit(U.round(1), U[::-1] < U, ids=range(240)),
+        predicts(U.round(1), ids=range(240)),
+    ),
     "venn_abers": (lambda: conformal.VennAbers().fit(FRAME, PETS[LABELS]), predicts(FRAME)),
     "drift": (
         lambda: conformal.DriftMonitor("difference").fit(POINTS, Y).update(POINTS[NEW], Y[NEW]),

@@ -4,12 +4,14 @@ import polars as pl
 import pytest
 from matplotlib.figure import Figure
 
+import draws
 from conformal import (
     Boxes,
     Calibrator,
     DriftMonitor,
     ForecastCalibrator,
     Intervals,
+    ListFilter,
     PredictionSets,
     VennAbers,
     plots,
@@ -107,6 +109,16 @@ def test_a_fan(ax, rng, renamed):
     np.testing.assert_array_equal(actual.get_ydata(), series.values[3, : 31 + H])
     np.testing.assert_array_equal(latest.get_ydata(), own.forecast)
     assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {*own["lo-95"], *own["hi-95"]}
+
+
+def test_the_share_kept_falls_as_the_promise_rises(ax, rng):
+    lists = draws.lists(rng, 300)
+    fitted = ListFilter(0.12, max_false=0).fit(**lists)
+    (line,) = plots.share_kept(fitted, **lists, label="claims", ax=ax).lines
+    assert (np.diff(line.get_ydata()) >= 0).all()
+    dot = line.get_xydata()[line.get_markevery()]
+    np.testing.assert_allclose(dot, [[0.88, fitted.predict(lists["scores"]).mean()]])
+    assert legend(ax) == ["claims"]
 
 
 def test_a_fan_of_one_of_several_models(ax, rng):

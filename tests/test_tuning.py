@@ -118,3 +118,11 @@ def test_a_users_score_that_raises_is_skipped_unless_it_was_asked_for(rng):
     assert "lac" in [row.score for row in comparison.rows]
     with pytest.raises(KeyError):
         conformal.compare(probs, y, ["lac", "user_raising"])
+
+
+@pytest.mark.parametrize("unit", [0.03, 30])
+def test_the_temperature_goes_on_beyond_the_edge_of_its_grid(rng, unit):
+    logits = rng.normal(size=(4000, 30)) * rng.uniform(0.5, 5, (4000, 1))
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    assert unit / 3 < tune(unit * logits, y, "lac", logits=True).temperature < 3 * unit
+    assert tune(unit * logits, y, "lac", logits=True, temperatures=[1, 2]).temperature in (1, 2)

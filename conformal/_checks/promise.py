@@ -9,8 +9,8 @@ import numpy as np
 
 from conformal._checks.trial import N_ROWS, Trial
 from conformal._errors import preview
+from conformal._reports.promises import KINDS, ON_AVERAGE
 from conformal._reports.report import FALSE_ALARMS, Report
-from conformal.calibrators._promises import KINDS, ON_AVERAGE
 
 # How often a valid calibrator may fail one test by chance.
 _BAD_LUCK = 0.001

@@ -55,6 +55,17 @@ def running_hashes(values: Array, first_position: int, before: int) -> Array:
     return np.cumsum(words, dtype=np.uint32) + np.uint32(before)
 
 
+def hash_lists(values: Array, places: Array, lengths: Array) -> Array:
+    """Return a word for each of some lists, whose items are given one list after the other."""
+    words = _avalanche(hash_items(hash_rows(values), places), np.uint32)
+    totals, stops = np.r_[np.uint32(0), words.cumsum(dtype=np.uint32)], lengths.cumsum()
+    return totals[stops] - totals[stops - lengths]
+
+
+def hash_items(words: Array, places: Array) -> Array:
+    return _avalanche(words, np.uint32) + places.astype(np.uint32)
+
+
 def uniform(hashes: Array, seed: int, backend: Backend | None = None) -> Array:
     """Turn hashes into noise in [0, 1), on a grid that float32 holds exactly.
 

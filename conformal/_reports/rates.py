@@ -1,6 +1,7 @@
 """Reports on any other share that is promised, and on probabilities."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +11,15 @@ from conformal._arrays import pick
 from conformal._errors import names_misspelt_keywords
 from conformal._inputs.checks import InputRule, enforce
 from conformal._inputs.finite import Finite
-from conformal._inputs.labels import Coded
+from conformal._inputs.groups import Groups
+from conformal._inputs.labels import Coded, Labels
 from conformal._options import complement, read_level
 from conformal._reports.chance import count_distribution, verdict_on, whole_hits
 from conformal._reports.report import FALSE_ALARMS, Report, about
-from conformal._results.coverage import Coverage, tabulate
+from conformal._results.coverage import Coverage
 from conformal._results.probabilities import Probabilities
 from conformal._tables import shorten
-from conformal._typing import Array, ArrayLike
+from conformal._typing import Array, ArrayLike, IntArray
 
 _NOT_A_SHARE = InputRule(
     lambda block: (block < 0) | (block > 1), "values outside [0, 1]", "Pass booleans or shares."
@@ -31,13 +33,16 @@ def rate_report(
     measure: str,
     outcomes: ArrayLike,
     *,
-    n_calibration: int,
+    n_calibration: int | Sequence[int],
     at_least: float | None = None,
     at_most: float | None = None,
     delta: float | None = None,
     share_kept: float | None = None,
     mean_size: float = math.nan,
     counted: str = "rows",
+    groups: tuple[IntArray, Groups] | None = None,
+    empty_share: float = math.nan,
+    figures: Mapping[str, float] | None = None,
 ) -> Report:
     """Build what `evaluate` returns, for a promise about the mean of any number in [0, 1].
 
@@ -45,13 +50,16 @@ def rate_report(
         calibrator: The one whose promise is measured.
         measure: The name of that mean, such as "recall".
         outcomes: That number, or a boolean, for each new row that the promise is about.
-        n_calibration: How many calibration rows of that kind there were.
+        n_calibration: How many calibration rows of that kind there were; or a list by group.
         at_least: What the mean is promised to reach.
         at_most: Or else what it is promised not to exceed. With neither, nothing is judged.
         delta: The chance of falling short, if the promise has one.
         share_kept: The price of the promise: the share of rows or entries that are kept.
         mean_size: Or else the mean size of the answers.
         counted: What to call those rows, such as "positives".
+        groups: What `read_groups` returned for the new rows, if each group has the promise.
+        empty_share: The share of answers that hold nothing.
+        figures: Any others to show, by name.
 
     Returns:
         The report.
@@ -71,16 +79,23 @@ def rate_report(
         counted=counted,
         share_kept=None if share_kept is None else float(share_kept),
         mean_size=float(mean_size),
+        empty_share=float(empty_share),
+        figures=None if figures is None else {name: float(x) for name, x in figures.items()},
     )
+    sizes = np.atleast_1d(n_calibration)
     target = at_most if is_loss else at_least
     if target is not None:
         target = read_level(target, "at_most" if is_loss else "at_least")
         alpha = target if is_loss else complement(target)
-        law = count_distribution(own.n, alpha, n_calibration, delta)
+        law = count_distribution(own.n, alpha, int(sizes.sum()), delta)
         report = replace(
             report, alpha=alpha, target=target, p_value=float(law.cdf(whole_hits(overall)))
         )
-    return about(calibrator, with_verdict(report), n_calibration)
+    report = with_verdict(report)
+    if target is not None and groups is not None and groups[1].labels:
+        own_groups = Coded(Labels.of(groups[1].labels), groups[0])
+        report = _in_each_group(report, values, own_groups, sizes, delta)
+    return about(calibrator, report, int(sizes.sum()))
 
 
 def discovery_report(
@@ -109,19 +124,24 @@ def discovery_report(
     return with_verdict(replace(report, p_value=min(1.0, 2 * float(chance))))
 
 
-def in_each_group(
-    report: Report, is_right: Array, groups: Coded, sizes: Array, delta: float | None
+def _in_each_group(
+    report: Report, outcomes: Array, groups: Coded, sizes: Array, delta: float | None
 ) -> Report:
     """Judge a rate by group, where each has its own threshold, set on `sizes` calibration rows."""
-    chances = {}
-    for key, part in tabulate(is_right[:, None], groups).items():
-        law = count_distribution(part.n, report.alpha, sizes[groups.distinct.positions[key]], delta)
-        chances[key] = float(law.cdf(part.covered)), part
-    key = min(chances, key=lambda key: chances[key][0])
-    chance, part = chances[key]
-    report = with_verdict(replace(report, p_value=min(1.0, len(chances) * chance)))
-    worst = f"In the least likely group, {shorten(repr(key), 60)}, it is {1 - part.rate:.1%}."
-    return replace(report, verdict=f"{report.verdict} {worst}")
+    counts = np.bincount(groups.codes).tolist()
+    hits = np.bincount(groups.codes, 1 - outcomes if report.at_most else outcomes).tolist()
+    parts, chances = {}, {}
+    for key, size, hit, count in zip(groups.distinct.items, sizes, hits, counts, strict=False):
+        if count:
+            parts[key] = Coverage(hit, count)
+            law = count_distribution(count, report.alpha, size, delta)
+            chances[key] = float(law.cdf(whole_hits(parts[key])))
+    key = min(chances, key=chances.__getitem__)
+    report = with_verdict(replace(report, p_value=min(1.0, len(chances) * chances[key])))
+    rate = 1 - parts[key].rate if report.at_most else parts[key].rate
+    worst = f"In the least likely group, {shorten(repr(key), 60)}, it is {rate:.1%}."
+    by_group = {} if report.at_most else parts  # its table is of what went right
+    return replace(report, verdict=f"{report.verdict} {worst}", by_group=by_group)
 
 
 def probability_report(result: Probabilities, y_true: ArrayLike) -> Report:

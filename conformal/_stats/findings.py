@@ -29,6 +29,14 @@ def warn_of_floor(
 
     Coverage given the calibration rows is capped by that floor, which pulls its mean down. Of
     several counts, one for each threshold, the worst is named.
+
+    Args:
+        n_missed: How many calibration rows no threshold covers.
+        n: How many there are.
+        allowed: The share that may be missed.
+        cause: Starts the sentence "... in 3% of 100 calibration cases".
+        remedy: What to do about it.
+        name: The option that `allowed` is.
     """
     n_missed, n = np.atleast_1d(n_missed, n)
     bounds = highest_floor(n_missed, n)
@@ -42,7 +50,15 @@ def warn_of_floor(
 
 
 def falls_with_label(values: Array, is_positive: Array) -> bool:
-    """Whether positives clearly rank below negatives, by a rank-sum test on a sample."""
+    """Whether positives clearly rank below negatives, by a rank-sum test on a sample.
+
+    Args:
+        values: (n,) scores, which should be higher for positives.
+        is_positive: (n,) booleans.
+
+    Returns:
+        True if they run the wrong way.
+    """
     from scipy.special import ndtr
 
     rows = sample_rows(len(values), _MOST_RANKED)

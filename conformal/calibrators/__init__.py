@@ -5,6 +5,7 @@ from conformal.calibrators._cross.calibrator import CrossCalibrator
 from conformal.calibrators._detection.calibrator import DetectionCalibrator
 from conformal.calibrators._drift import DriftMonitor
 from conformal.calibrators._forecast.calibrator import ForecastCalibrator
+from conformal.calibrators._lists import ListFilter
 from conformal.calibrators._online.calibrator import OnlineCalibrator
 from conformal.calibrators._outliers import OutlierDetector
 from conformal.calibrators._reject import Rejector
@@ -22,6 +23,7 @@ __all__ = [
     "DetectionCalibrator",
     "DriftMonitor",
     "ForecastCalibrator",
+    "ListFilter",
     "OnlineCalibrator",
     "OutlierDetector",
     "Rejector",

@@ -17,6 +17,7 @@ from conformal._inputs.labels import Coded
 from conformal._inputs.per_row import read_features, require_as_many_features
 from conformal._options import Level, asked_level, asked_levels, is_several
 from conformal._reports.coverage import judge, slab_features
+from conformal._reports.promises import exact, exchangeable, rows_covered
 from conformal._reports.report import Report, about
 from conformal._reports.tallies import Terms
 from conformal._results.basis import Basis
@@ -27,7 +28,6 @@ from conformal._stats.pinball import PinballFit, Span
 from conformal._stats.ranks import Target
 from conformal._tasks.task import Task
 from conformal._typing import Array, ArrayLike, FloatArray
-from conformal.calibrators._promises import exact, exchangeable, rows_covered
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import (
     ResultType,

@@ -13,10 +13,10 @@ from conformal._inputs.finite import Finite
 from conformal._kernels import noise
 from conformal._kernels.rounding import coarsest
 from conformal._options import Level
+from conformal._reports.promises import percent
 from conformal._stats.martingale import N_BETS, Martingale
 from conformal._tasks.task import Task
 from conformal._typing import Array, ArrayLike, FloatArray
-from conformal.calibrators._promises import percent
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import ScoreOption, WithSharedOptions
 

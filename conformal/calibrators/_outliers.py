@@ -17,7 +17,8 @@ from conformal._format.header import (
     to_items,
 )
 from conformal._inputs.finite import ONLY_NAN, Finite, rounded
-from conformal._inputs.labels import Coded, Labels
+from conformal._inputs.groups import Groups
+from conformal._inputs.labels import Labels
 from conformal._inputs.per_row import (
     PerRow,
     known_groups,
@@ -26,14 +27,14 @@ from conformal._inputs.per_row import (
     without_none,
 )
 from conformal._options import Level, read_level
-from conformal._reports.rates import in_each_group, rate_report
+from conformal._reports.promises import exact_promise, percent
+from conformal._reports.rates import rate_report
 from conformal._reports.report import Report
 from conformal._stats.multiple_tests import discoveries
 from conformal._stats.ranks import Target, p_value
 from conformal._stats.sorted_scores import SortedScores
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray
 from conformal.calibrators._base import BaseCalibrator
-from conformal.calibrators._promises import NOT_ALL_AT_ONCE, exact, exchangeable, percent
 from conformal.calibrators._registry import built_in_calibrator
 
 # Fewer rows than this tie by chance in any rounded score.
@@ -104,13 +105,12 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
     def promise(self) -> str:
         """What is promised, in one sentence."""
         state = self._core.state
-        where = ", within each group" if state and state.groups else ""
-        claim = f"at most {percent(self.alpha)} of normal rows are flagged{where}"
-        condition = f"normal {exchangeable(state and self.n_)}"
-        return exact(
-            claim,
-            condition + NOT_ALL_AT_ONCE if where and self._options.delta else condition,
-            self._options.delta,
+        return exact_promise(
+            f"at most {percent(self.alpha)} of normal rows are flagged",
+            n_calibration=state and self.n_,
+            counted="normal rows",
+            delta=self._options.delta,
+            in_each_group=bool(state and state.groups),
         )
 
     @property
@@ -203,19 +203,16 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
         state, flags = self.state_, to_numpy(self.predict(scores, groups=groups))
         if not len(flags):
             raise ValueError("There are no rows, so there is nothing to measure.")
-        report = rate_report(
+        return rate_report(
             self,
             "false-alarm rate",
             flags,
-            n_calibration=self.n_,
+            n_calibration=np.bincount(state.codes).tolist(),
+            groups=(state.codes_of(groups, len(flags)), Groups(list(state.groups or []))),
             at_most=self.alpha,
             delta=self._options.delta,
             share_kept=1 - flags.mean(),
         )
-        if groups is None:
-            return report
-        own = Coded(state.labels, state.codes_of(groups, len(flags)))
-        return in_each_group(report, ~flags, own, np.bincount(state.codes), self._options.delta)
 
     @property
     def _sign(self) -> int:

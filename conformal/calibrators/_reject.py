@@ -11,6 +11,7 @@ from conformal._arrays import to_numpy
 from conformal._backends import under_any_settings
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._options import Level, only_one
+from conformal._reports.promises import exact, exchangeable, percent
 from conformal._reports.rates import rate_report
 from conformal._reports.report import Report
 from conformal._results.base import measure
@@ -23,7 +24,6 @@ from conformal._tasks.sets import SetTask
 from conformal._tasks.spec import ScoreSpec, converted_once
 from conformal._typing import Array, ArrayLike, FloatArray
 from conformal.calibrators._base import with_state
-from conformal.calibrators._promises import exact, exchangeable, percent
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import Classes, ScoreCalibrator, ScoreOption, options_of
 

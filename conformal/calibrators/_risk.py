@@ -18,6 +18,7 @@ from conformal._inputs.names import column_order
 from conformal._inputs.per_row import PerRow
 from conformal._inputs.suspects import warn_if_probabilities
 from conformal._options import Level
+from conformal._reports.promises import exact, exchangeable, percent
 from conformal._reports.rates import rate_report
 from conformal._reports.report import Report
 from conformal._results.basis import Basis
@@ -30,7 +31,6 @@ from conformal._tasks.data import CalibrationData, piled
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import ThresholdTable
 from conformal._typing import Array, ArrayLike, BoolArray
-from conformal.calibrators._promises import exact, exchangeable, percent
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import ScoreCalibrator, ScoreOption
 

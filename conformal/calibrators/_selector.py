@@ -13,6 +13,7 @@ from conformal._format.header import Precision
 from conformal._inputs.finite import Finite, flag_column, rounded
 from conformal._kernels.rounding import coarsest
 from conformal._options import Level, complement, only_one
+from conformal._reports.promises import exact, exchangeable, percent
 from conformal._reports.rates import discovery_report, rate_report
 from conformal._reports.report import Report
 from conformal._stats.findings import falls_with_label
@@ -21,7 +22,6 @@ from conformal._stats.ranks import Target, p_value
 from conformal._stats.selective import Cut, Tally, cut_by_error_rate, cut_by_share_lost
 from conformal._typing import Array, ArrayLike, BoolArray
 from conformal.calibrators._base import BaseCalibrator
-from conformal.calibrators._promises import exact, exchangeable, percent
 from conformal.calibrators._registry import built_in_calibrator
 
 _DELTA_FOR_PRECISION = 0.1

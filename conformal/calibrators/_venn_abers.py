@@ -16,6 +16,7 @@ from conformal._inputs.labels import Labels
 from conformal._inputs.layout import Layout
 from conformal._inputs.schema import Schema, classification_schema
 from conformal._kernels.rounding import coarsest
+from conformal._reports.promises import exchangeable
 from conformal._reports.rates import probability_report
 from conformal._reports.report import Report, about
 from conformal._results.base import assemble
@@ -26,7 +27,6 @@ from conformal._stats.isotonic import TwoFits, merged
 from conformal._tasks.spec import converted_once
 from conformal._typing import Array, ArrayLike, LabelArray
 from conformal.calibrators._base import BaseCalibrator
-from conformal.calibrators._promises import exchangeable
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import Classes, as_given, classes_option
 from conformal.scores._classification.probability import largest_other

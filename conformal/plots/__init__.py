@@ -10,7 +10,7 @@ with needs_extra("plots"):
         coverage_curve,
         rolling_coverage,
     )
-    from conformal.plots._decisions import drift, reliability
+    from conformal.plots._decisions import drift, reliability, share_kept
     from conformal.plots._distributions import distribution, uniformity
     from conformal.plots._forecasts import fan
     from conformal.plots._results import boxes, intervals, set_sizes
@@ -27,6 +27,7 @@ __all__ = [
     "reliability",
     "rolling_coverage",
     "set_sizes",
+    "share_kept",
     "uniformity",
 ]
 

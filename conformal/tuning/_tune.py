@@ -17,6 +17,8 @@ from conformal.scores._names import IntervalScoreLike, ScoreLike, SetScoreLike
 from conformal.tuning._rows import LabelledRows, Objective, Splitting, rates_by_size
 
 _TEMPERATURES = (1.0, 0.5, 0.75, 1.5, 2.0)
+# Beyond an edge of those, the search halves or doubles until two steps in a row bring nothing.
+_PATIENCE, _MOST_STEPS = 2, 12
 
 
 @overload
@@ -71,7 +73,8 @@ def tune(
         alpha: The miscoverage level.
         objective: The least mean "size", or "adaptivity": the most even coverage across sizes.
         grid: Values to try for each option. "raps" and "saps" bring their own.
-        temperatures: Those to try. By default 0.5 to 2 for probabilities, and otherwise none.
+        temperatures: Those to try. By default 0.5 to 2 for probabilities, and further if the best
+            is at an edge; for other outputs, none.
         share: The share of rows to choose on.
         seed: For the split and the score's noise.
         **options: For the `Calibrator`, such as `classes` or `logits`.
@@ -120,7 +123,18 @@ def tune(
         gaps = np.abs(rates_by_size(result, choosing.y_true) - (1 - start.alpha))
         return float(gaps.max()), measure(result).mean_size(choosing.y_true)
 
-    return build(min(candidates, key=loss)).fit(calibrating.y_pred, calibrating.y_true)
+    losses = list(map(loss, candidates))
+    least, best = min(losses), candidates[losses.index(min(losses))]
+    if temperatures is _TEMPERATURES and best[1] in (min(_TEMPERATURES), max(_TEMPERATURES)):
+        edge, factor, n_in_vain = best[1], 0.5 if best[1] < 1 else 2.0, 0
+        for step in range(1, _MOST_STEPS + 1):
+            n_in_vain += 1
+            for candidate in itertools.product(scores, [edge * factor**step]):
+                if (found := loss(candidate)) < least:
+                    least, best, n_in_vain = found, candidate, 0
+            if n_in_vain == _PATIENCE:
+                break
+    return build(best).fit(calibrating.y_pred, calibrating.y_true)
 
 
 def _variants(score: Score, grid: Mapping[str, Sequence[Any]]) -> list[Score]:

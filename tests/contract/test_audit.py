@@ -22,6 +22,7 @@ QUICK = {
     "Rejector": "heavy tails",
     "Selector, precision": "rare positives",
     "OutlierDetector": "mostly empty",
+    "ListFilter, claims": "ties",
     "VennAbers": "many classes",
     "DriftMonitor": "discrete",
 }

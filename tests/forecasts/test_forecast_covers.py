@@ -104,6 +104,12 @@ def test_small_backtests_cover_totals_and_paths(rng, cover, n_series, n_windows)
     assert 0.87 < np.mean(inside) < (0.99 if n_windows == 1 else 0.97)
 
 
+def test_a_longer_lead_time_never_needs_less_stock(rng):
+    rows = windows(rng, n=300).assign(forecast=0.01, y=lambda f: rng.poisson(0.02, len(f)))
+    bands, _ = replayed(rows, cover="total", side="upper", bounds=(0, None))
+    assert (np.diff(bands["hi-90"].to_numpy().reshape(-1, H)) >= 0).all()
+
+
 def test_bounds_describe_one_step_of_a_total(rng):
     rows = windows(rng, n=300).assign(forecast=0.9, y=lambda f: 1 * (rng.random(len(f)) < 0.9))
     bands, _ = replayed(rows, cover="total", bounds=(0, 1), integer=True)

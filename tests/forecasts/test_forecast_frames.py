@@ -118,6 +118,37 @@ def test_uneven_times_that_lack_their_first_steps_get_a_warning(series):
         ForecastCalibrator().fit(backtest).predict(future[future.ds > times[3 * H + 3]])
 
 
+def test_a_filtered_frame_without_origins_gets_a_warning(fitted, series):
+    future = series.forecasts(3 * H).drop(columns="cutoff")
+    fitted.predict(future[future.ds <= 3 * H + 2])
+    with pytest.warns(ConformalWarning, match="start some steps after the latest actual"):
+        fitted.predict(future[future.ds == 4 * H])
+
+
+def test_a_holiday_is_no_step(series):
+    days = TIMES["working days"].delete([9, 22])
+    bands, _ = story(
+        series, lambda f: f.assign(**{c: days[f[c]] for c in ("ds", "cutoff") if c in f})
+    )
+    np.testing.assert_array_equal(ends(bands), ends(story(series)[0]))
+
+
+def test_first_working_days_that_may_be_steps_get_a_warning(series):
+    calibrator = ForecastCalibrator().fit(dated(series.backtest(), "working days"))
+    steps_3_to_8 = series.forecasts(3 * H + 2).assign(cutoff=3 * H)
+    with pytest.warns(ConformalWarning, match="taken for holidays"):
+        calibrator.predict(dated(steps_3_to_8, "working days"))
+
+
+def test_nights_and_weekends_are_no_steps_of_opening_hours(rng):
+    hours = pd.date_range("2024-01-01 09:00", periods=80, freq="bh")
+    rows = pd.DataFrame({"ds": hours[1:41], "cutoff": hours[:40:8].repeat(8), "forecast": 9.0})
+    rows["y"] = rng.normal(9, size=40)
+    calibrator = ForecastCalibrator(series=None).fit(rows[:32])
+    assert calibrator.horizons_.tolist() == list(range(1, 9))
+    assert len(calibrator.predict(rows[32:])) == 8
+
+
 def test_weekly_forecasts_are_refused_by_a_daily_calibrator(series):
     calibrator = ForecastCalibrator().fit(dated(series.backtest(), "timestamps as objects"))
     with pytest.raises(ValueError, match="beyond the backtest's"):

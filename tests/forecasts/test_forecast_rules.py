@@ -68,6 +68,48 @@ def test_how_errors_grow_with_the_forecast_is_learned(rng, power):
         assert inside[part[is_new]].mean() == pytest.approx(0.9, abs=0.04)
 
 
+def promotions_and_temperatures(rng, n_windows):
+    rows = Series(rng, 400, H * n_windows + 1).forecasts(*range(0, H * n_windows, H))
+    number, noise = rows.unique_id.str[1:].astype(int), rng.normal(size=len(rows))
+    is_sales, is_promoted = number < 200, rng.random(len(rows)) < 0.1
+    forecast = np.where(
+        is_sales, np.where(is_promoted, 500, 100), 10 * np.sin(rows.ds / 2 + number)
+    )
+    return rows.assign(
+        forecast=forecast,
+        y=forecast + noise * np.where(is_sales, 0.1 * forecast, 1),
+        is_sales=is_sales,
+        is_hard=np.where(is_sales, is_promoted, abs(forecast) < 1.5),
+    )
+
+
+def test_each_group_learns_its_own_growth(rng):
+    rows = promotions_and_temperatures(rng, 12)
+    calibrator = ForecastCalibrator(groups="is_sales").fit(rows[rows.cutoff < START])
+    later = rows[rows.cutoff >= START]
+    hard = calibrator.update(later).issue(later).query("is_hard")
+    np.testing.assert_allclose(covered(hard).groupby(hard.is_sales).mean(), 0.9, atol=0.04)
+
+
+def test_a_stream_learns_of_promotions_that_the_backtest_lacked(rng):
+    rows = promotions_and_temperatures(rng, 16).query("is_sales")
+    backtest, later = rows[rows.cutoff < START], rows[rows.cutoff >= START]
+    backtest = backtest.assign(y=100 * backtest.y / backtest.forecast, forecast=100.0)
+    bands = ForecastCalibrator().fit(backtest).update(later).issue(later).query("is_hard")
+    assert covered(bands[bands.cutoff == START]).mean() < 0.7
+    assert covered(bands[bands.cutoff > 6 * H]).mean() == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_new_series_is_covered_where_every_forecast_is_zero(rng):
+    rows = Series(rng, 600, 30).forecasts(0, H, 2 * H, START)
+    rows = rows.assign(forecast=0.0, y=rng.normal(size=len(rows)))
+    is_old = rows.unique_id < "s3"
+    calibrator = ForecastCalibrator().fit(rows[is_old & (rows.cutoff < START)])
+    bands = calibrator.predict(rows[~is_old & (rows.cutoff == START)])
+    assert covered(bands).mean() > 0.88
+    assert widths(bands).max() < 1.5 * 3.29  # it borrows a unit, so the right width is a guess
+
+
 def test_temperatures_near_zero_are_covered(rng):
     rows = Series(rng, 3000, 30).forecasts(0, H, 2 * H, START)
     rows["forecast"] = 10 * np.sin(rows.ds / 2 + rows.unique_id.str[1:].astype(int))

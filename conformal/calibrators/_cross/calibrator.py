@@ -17,6 +17,7 @@ from conformal._inputs.names import column_order
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._options import Level, asked_level, asked_levels, is_several
 from conformal._reports.coverage import judge
+from conformal._reports.promises import percent, rows_covered
 from conformal._reports.report import Report, about
 from conformal._reports.tallies import Terms
 from conformal._results.basis import Basis
@@ -29,7 +30,6 @@ from conformal._tasks.task import Task
 from conformal._tasks.thresholds import ThresholdTable
 from conformal._typing import Array, ArrayLike, FloatArray, LabelArray
 from conformal.calibrators._cross.aggregation import Folds
-from conformal.calibrators._promises import percent, rows_covered
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import (
     ResultType,

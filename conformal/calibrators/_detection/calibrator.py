@@ -23,6 +23,7 @@ from conformal._inputs.objects import (
 )
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._options import Level, as_fraction, complement
+from conformal._reports.promises import exact, exchangeable, percent
 from conformal._reports.rates import rate_report
 from conformal._reports.report import Report, with_floor
 from conformal._results.basis import Basis
@@ -36,7 +37,6 @@ from conformal._typing import Array
 from conformal.calibrators._detection.entries import kept_entries, learn_keys
 from conformal.calibrators._detection.matching import Matches, lie_within, match
 from conformal.calibrators._detection.scale import Scale, are_shares_and_pixels, extent_of
-from conformal.calibrators._promises import exact, exchangeable, percent
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import ScoreCalibrator, ScoreOption
 

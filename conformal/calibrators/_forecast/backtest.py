@@ -30,7 +30,7 @@ def learn_backtest(grid: Grid, actual: Array, options: ForecastOptions, n_groups
         # A size in step with the errors makes the unit of the spread of no account.
         size = _SIZE_OVER_ERROR * float(np.median(history.sums.root_mean_square()[is_lively]))
         typical, history.sizes[:] = typical._replace(size_in_spreads=size), size * history.sizes
-    typical = learn_typical(past, history.sums, typical)
+    typical, evidence = learn_typical(past, history.sums, typical, n_groups)
     history.kinds[:] = np.where(history.sums.is_quiet()[:, 0], QUIET, OWN)
     paces = _paces(grid, history.kinds == OWN, n_groups, options)
     pools = _pooled(past, history.sums, typical, Pools.empty(1, paces, n_horizons), options)
@@ -47,7 +47,7 @@ def learn_backtest(grid: Grid, actual: Array, options: ForecastOptions, n_groups
     history.latest[:, 2] = history.kinds == OWN  # so that a few steps with no sale are not quiet
     lasts = run_lengths(grid.series).cumsum() - 1
     history.last_origin[:], history.last_times[:] = grid.origin[lasts], grid.times[lasts]
-    return Model(typical, history, pools.aged(-n_horizons)._replace(clock=0.0))
+    return Model(typical, history, pools.aged(-n_horizons)._replace(clock=0.0), evidence)
 
 
 def _summed(past: Past, has_spread: bool) -> tuple[Typical, History]:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypeVar, cast, final
 import numpy as np
 
 from conformal._format.header import Saved
+from conformal._reports.promises import percent
 from conformal._reports.report import Report, about
 from conformal._tasks.options import Bounds, require_room
 from conformal._typing import IntArray
@@ -28,7 +29,6 @@ from conformal.calibrators._forecast.replay import replay_report
 from conformal.calibrators._forecast.report import ForecastReport
 from conformal.calibrators._forecast.reporting import report_on
 from conformal.calibrators._forecast.state import ForecastState
-from conformal.calibrators._promises import percent
 from conformal.calibrators._registry import built_in_calibrator
 
 Frame = TypeVar("Frame")

@@ -28,6 +28,8 @@ def answer(
             "The actuals that update was given teach nothing, since no forecast has been issued. "
             "Call issue, and not predict, for intervals that adapt."
         )
+    if not frame.has(state.options.origin) and state.options.horizon is None:
+        feeds.warn_if_first_steps_are_missing(first, state.waiting, state.history, state.schema)
     state, by_model = state.answer(
         [grid._replace(origin=first.origin) for grid in placed.grids], keep=keep
     )

@@ -30,6 +30,8 @@ def find_ends(
         return lower, upper
     lower = np.where(lower < low + near, low, lower)
     upper = np.where(upper > high - near, high, upper)
+    if options.cover == "total" and domain.low >= 0:  # a longer lead time never needs less
+        upper = np.maximum.accumulate(upper, axis=1)
     if options.integer:
         lower, upper, centre = np.ceil(lower), np.floor(upper), np.round(centre)
     if options.side == "both":  # so that no interval is empty

@@ -1,4 +1,4 @@
-"""Notices actuals that can teach nothing, since a stream would otherwise go stale in silence."""
+"""Notices forecasts and actuals that do not meet, since coverage would be lost in silence."""
 
 import numpy as np
 
@@ -6,10 +6,11 @@ from conformal._arrays import row_blocks
 from conformal._errors import preview, warn
 from conformal._typing import Array
 from conformal.calibrators._forecast.actuals import Actuals
-from conformal.calibrators._forecast.grid import LONG_AGO, NEVER
+from conformal.calibrators._forecast.grid import LONG_AGO, NEVER, Grid, last_times
 from conformal.calibrators._forecast.history import History
 from conformal.calibrators._forecast.placing import FrameSchema
 from conformal.calibrators._forecast.track import Track
+from conformal.calibrators._forecast.windows import Windows
 
 # One or two actuals may simply be missing.
 _FEWEST_PASSED_OVER = 3
@@ -67,6 +68,33 @@ def warn_if_unmatched(due: Actuals, track: Track, schema: FrameSchema) -> None:
         warn(
             f"The latest actuals of {_named(series, schema)} have the time of no forecast, while "
             f"earlier forecasts still wait for theirs. {_STAMP_ALIKE}"
+        )
+
+
+def warn_if_first_steps_are_missing(
+    grid: Grid, waiting: Actuals, history: History, schema: FrameSchema
+) -> None:
+    """Warn of short windows without an origin, which would fit the one at the latest actual."""
+    period, horizons = schema.timing.period, schema.timing.horizons
+    short = grid.take(grid.times[:, -1] == NEVER)
+    if period is None or not len(short.series):
+        return
+    latest = history.known_until[short.series]
+    if len(waiting):
+        at = waiting.n_up_to(short.series, short.origin) - 1
+        is_own = (at >= 0) & (waiting.series[at] == short.series)
+        latest = np.where(is_own, np.maximum(latest, waiting.times[at]), latest)
+    short, latest = short.take(latest != LONG_AGO), latest[latest != LONG_AGO]
+    ends, n = np.c_[short.times[:, 0], last_times(short.times)].ravel(), len(latest)
+    if not n:
+        return
+    windows = Windows(ends, 2 * np.arange(n), np.full(n, 2), short.series, latest, None)
+    first, last = period.steps(windows, 1).reshape(n, 2).T
+    if len(series := short.series[(first > horizons[0]) & (last <= horizons[-1])]):
+        warn(
+            f"The forecasts of {_named(series, schema)} are short, and start some steps after the "
+            "latest actual. Their first row is read as the first step. If you filtered them, "
+            "predict on the whole frame first, or add a column of origins."
         )
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from conformal._format.header import Saved
 from conformal._typing import Array
 from conformal.calibrators._forecast.grid import NEVER
+from conformal.calibrators._forecast.powers import no_evidence
 from conformal.calibrators._forecast.scales import N_KINDS, NEW, OWN, WILDEST, Typical
 from conformal.calibrators._forecast.settled import Settled
 from conformal.calibrators._forecast.sums import Sums, total, window
@@ -17,7 +18,7 @@ def upgraded(saved: Saved) -> Saved:
     own = {name: array for name, array in old.items() if name.startswith(("history", "ledger"))}
     weights, squares, sizes = (old[f"history_{name}"] for name in ("weights", "squares", "sizes"))
     sums = Sums(weights, squares, sizes, total(weights * (squares > 0)))
-    own["history_lively"] = sums.lively
+    own["history_lively"], own["evidence"] = sums.lively, no_evidence(1)
     latest = old["history_latest"]
     own["history_latest"] = np.c_[latest, latest[:, 0] * (latest[:, 1] > 0)]
     own["history_kinds"] = np.where(total(weights)[:, 0] > 0, OWN, NEW).astype(np.int8)

@@ -9,12 +9,13 @@ from conformal._typing import Array
 from conformal.calibrators._forecast.frames import Calendar, LongFrame
 from conformal.calibrators._forecast.grid import NEVER, places_in_runs
 from conformal.calibrators._forecast.options import ForecastOptions
-from conformal.calibrators._forecast.periods import HOUR, Period, likely_periods
+from conformal.calibrators._forecast.periods import DAY, HOUR, Period, likely_periods
 from conformal.calibrators._forecast.windows import Windows
 
 _ROWS_THAT_SHOW_THE_PERIOD = 20_000
 # Times are regular if their windows have at most this many horizons for each row of the longest.
 _MOST_HORIZONS_A_ROW = 1.25
+_FEWEST_OPENING_HOURS = 4
 
 
 class Timing(NamedTuple):
@@ -59,6 +60,8 @@ def find_timing(
         steps = _counted(alike, candidate)
         horizons = _horizons(frame, options, alike, candidate, steps)
         is_regular = len(horizons) <= _MOST_HORIZONS_A_ROW * len(in_turn)
+        if horizons[-1] - horizons[0] >= len(horizons) and _has_opening_hours(sample, candidate):
+            break
         if is_regular and not _is_crowded(alike, steps).any():
             return candidate._replace(horizons=horizons)
     return timing
@@ -76,10 +79,11 @@ def find_columns(
         steps = windows.as_sorted(frame.integers(options.horizon))
     else:
         alike = _one_for_all(windows)
-        steps = _counted(alike, timing)
+        steps = _counted(alike, timing, is_backtest=False)
+        _warn_of_first_holiday(alike, timing, steps)
         if len(alike.counts) == 1 and np.array_equal(steps, horizons):
             return None
-        steps = steps if alike is windows else _counted(windows, timing)
+        steps = steps if alike is windows else _counted(windows, timing, is_backtest=False)
         advice = "Its times must be as far apart as the backtest's, and on the same weekdays."
         is_crowded = windows.as_given(_is_crowded(windows, steps))
         frame.refuse("two times in one of the backtest's periods", is_crowded, keys, advice)
@@ -97,7 +101,7 @@ def find_columns(
     return columns, is_extra
 
 
-def _counted(windows: Windows, timing: Timing) -> Array:
+def _counted(windows: Windows, timing: Timing, *, is_backtest: bool = True) -> Array:
     if timing.period is None or not len(windows.times):
         return places_in_runs(windows.counts) + 1
     steps = timing.period.steps(windows, int(timing.horizons[0]))
@@ -106,13 +110,36 @@ def _counted(windows: Windows, timing: Timing) -> Array:
     n_horizons, starts = len(timing.horizons), windows.starts
     skipped = steps[starts + windows.counts - 1] - n_horizons
     if timing.period.weekdays:
-        is_whole = skipped <= 1 + n_horizons // 5
+        is_whole = (skipped <= 1 + n_horizons // 5) & (
+            timing.period.has_holidays or not is_backtest
+        )
     elif timing.calendar == "dates without a time zone" and n_horizons > 2:
         is_whole = (skipped == timing.steps_an_hour) & (steps[starts] == 1)
     else:
         return steps
     is_whole &= (windows.counts == n_horizons) & (timing.horizons[-1] == n_horizons)
     return np.where(is_whole.repeat(windows.counts), places_in_runs(windows.counts) + 1, steps)
+
+
+def _has_opening_hours(windows: Windows, timing: Timing) -> bool:
+    """Whether all times, origins too, fall in some hours of the day. Nights are then no steps."""
+    if windows.origin is None or timing.period is None or timing.calendar == "integers":
+        return False
+    hours = np.unique(windows.times % DAY)
+    is_part_of_the_day = _FEWEST_OPENING_HOURS <= len(hours) < DAY / timing.period.length
+    return is_part_of_the_day and bool(np.isin(windows.origin % DAY, hours).all())
+
+
+def _warn_of_first_holiday(windows: Windows, timing: Timing, steps: Array) -> None:
+    period, starts = timing.period, windows.starts
+    if not period or not period.weekdays or period.has_holidays or not len(starts):
+        return
+    if (period.steps(windows, int(timing.horizons[0]))[starts] > steps[starts]).any():
+        warn(
+            "Some forecasts skip the working days right after their origin, which the backtest "
+            "never did. Those days were taken for holidays. If they are steps that you left out, "
+            "the intervals are too narrow. To say which, name a column of steps with horizon=."
+        )
 
 
 def _untidiness(steps: Array) -> tuple[int, bool]:

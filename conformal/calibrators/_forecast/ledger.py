@@ -120,6 +120,8 @@ class Outcomes(NamedTuple):
     times: Array
     forecast: Array
     spread: Array
+    groups: Array
+    kinds: Array
     actual: Array
     limits: Array
     clock: Array
@@ -139,12 +141,12 @@ class Answers(NamedTuple):
             is_known = ~np.isnan(page.actual[self.rows, self.columns])
             rows, columns = self.rows[is_known], self.columns[is_known]
             if len(rows):
-                by_cell = page.times, page.forecast, page.spread, page.actual
+                names = "times", "forecast", "spread", "groups", "kinds", "actual"
                 yield Outcomes(
                     columns,
                     np.full(len(rows), sign),
                     page.series[rows],
-                    *(at_cells(each, rows, columns) for each in by_cell),
+                    *(at_cells(getattr(page, name), rows, columns) for name in names),
                     *(each[rows] for each in (page.limits, page.clock, page.share)),
                 )
 

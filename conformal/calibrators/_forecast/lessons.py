@@ -7,11 +7,13 @@ import numpy as np
 
 from conformal._typing import Array
 from conformal.calibrators._forecast.covers import as_judged, is_a_path
-from conformal.calibrators._forecast.ledger import Answers, Page, at_cells, joined
+from conformal.calibrators._forecast.ledger import Answers, Outcomes, Page, at_cells, joined
 from conformal.calibrators._forecast.model import Model
 from conformal.calibrators._forecast.options import Cover, ForecastOptions
 from conformal.calibrators._forecast.pools import Pools, Scored
-from conformal.calibrators._forecast.scales import QUIET
+from conformal.calibrators._forecast.powers import likeliest_powers, with_evidence
+from conformal.calibrators._forecast.scales import OWN, QUIET, WILDEST
+from conformal.calibrators._forecast.sums import is_lively
 
 # An origin weighs in the pools by the share of its times that are new, but at least by this.
 _LEAST_SHARE = 0.2
@@ -40,12 +42,30 @@ class _Verdicts(NamedTuple):
 
 def after_learning(model: Model, answers: Sequence[Answers], options: ForecastOptions) -> Model:
     if outcomes := [part for each in answers for part in each.outcomes()]:
-        model = model._replace(
-            history=model.history.after_learning(joined(outcomes), model.typical)
-        )
+        model = _scales_after(model, joined(outcomes))
     if verdicts := [part for each in answers for part in _verdicts(each, options.cover)]:
         model = model._replace(pools=_pools_after(model.pools, joined(verdicts), options))
     return model
+
+
+def _scales_after(model: Model, outcomes: Outcomes) -> Model:
+    typical, history = model.typical, model.history.after_learning(outcomes, model.typical)
+    errors = np.abs(outcomes.actual - outcomes.forecast)
+    is_used = (outcomes.kinds == OWN) & is_lively(errors, outcomes.actual, typical.rounding)
+    used = outcomes if is_used.all() else Outcomes(*(each[is_used] for each in outcomes))
+    error, size_and_error = used.limits.T / WILDEST
+    profile = typical.profile(history.weights.shape[1])
+    scores = errors[is_used] / (used.spread * error * profile[used.columns])
+    sizes = np.minimum(typical.sizes(used.forecast), used.limits[:, 1])
+    evidence = with_evidence(
+        model.evidence,
+        used.groups,
+        used.sign * used.share,
+        scores,
+        (sizes, size_and_error - error, error),
+    )
+    typical = typical._replace(powers=likeliest_powers(evidence))
+    return Model(typical, history, model.pools, evidence)
 
 
 def _verdicts(answers: Answers, cover: Cover) -> Iterator[_Verdicts]:

@@ -31,11 +31,15 @@ class Bands(NamedTuple):
 
 
 class Model(NamedTuple):
-    """All that intervals depend on: what the series share, what each has shown, and the pools."""
+    """All that intervals depend on: what the series share, what each has shown, and the pools.
+
+    `evidence` is that for the powers in `typical`.
+    """
 
     typical: Typical
     history: History
     pools: Pools
+    evidence: Array
 
     def aged_to(self, grid: Grid) -> "Model":
         """Let the pools forget for the time that passes up to these origins."""

@@ -23,12 +23,14 @@ class Period(NamedTuple):
         is_coded: Whether integers spell dates, as 202401 and 20240131 do.
         weekdays: The working days, as NumPy's week mask; or None if every day counts.
         day_start: The time of day at which a working day begins.
+        has_holidays: Whether windows of the backtest skipped working days.
     """
 
     length: float
     is_coded: bool = False
     weekdays: str | None = None
     day_start: int = 0
+    has_holidays: bool = False
 
     def steps(self, windows: Windows, first_step: int) -> Array:
         """Count the periods from each row's origin. Without origins, start at `first_step`."""
@@ -87,7 +89,9 @@ def likely_periods(windows: Windows, are_dates: bool) -> Iterator[Period]:
         weekdays = ((ticks - day_start) // DAY + 3) % 7  # 1970 began on a Thursday
         mask = "".join("1" if day in weekdays else "0" for day in range(7))
         if mask.count("1") in (5, 6):
-            yield Period(1.0, is_coded, mask, day_start)
+            working_days = Period(1.0, is_coded, mask, day_start)
+            n_horizons = len(np.unique(working_days.steps(windows, 1)))
+            yield working_days._replace(has_holidays=bool(n_horizons > windows.counts.max()))
 
 
 def _gaps(period: Period, windows: Windows) -> Array:

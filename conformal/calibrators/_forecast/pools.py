@@ -7,7 +7,7 @@ import numpy as np
 from conformal._typing import Array
 from conformal.calibrators._forecast import histograms
 from conformal.calibrators._forecast.options import ForecastOptions
-from conformal.calibrators._forecast.scales import N_KINDS, NEW, OWN
+from conformal.calibrators._forecast.scales import BLANK, N_KINDS, NEW, OWN, QUIET
 from conformal.calibrators._forecast.sums import recency, window
 
 # How far the misses of one origin of all series move the log of the widths, and within what.
@@ -16,6 +16,10 @@ _STEP, _LEAST_CORRECTION, _MOST_CORRECTION = 0.4, -0.3, 4.0
 _MISSES_WANTED = 20
 # A pool forgets more slowly if it would otherwise expect fewer misses than this in a half-life.
 _MISSES_REMEMBERED = 30
+# A small pool takes this many times what it lacks, since the bare minimum gives the largest score.
+_TOP_UP = 4
+# The kinds of scale whose scores fill a small pool, in turn.
+_TOPPED_UP_FROM = {OWN: [OWN], NEW: [NEW], QUIET: [QUIET, NEW, OWN], BLANK: [BLANK, NEW, OWN]}
 
 
 class Scored(NamedTuple):
@@ -121,12 +125,12 @@ class Pools(NamedTuple):
         """Return a pool. One that is too small for its rank is topped up from all the groups."""
         counts, wanted = self.counts[level], _MISSES_WANTED / alpha
         pool = histograms.joined(counts[group, kind], wanted)
-        for other in [kind] if kind in (OWN, NEW) else [kind, NEW]:
+        for other in _TOPPED_UP_FROM[kind]:
             lacking = np.maximum(1 / tail - pool.sum(axis=1), 0)
             if lacking.any():
                 rest = counts[:, other].sum(axis=0) - (other == kind) * counts[group, kind]
                 rest = histograms.joined(rest, wanted)
-                shares = np.minimum(lacking / (rest.sum(axis=1) + 1e-9), 1)
+                shares = np.minimum(_TOP_UP * lacking / (rest.sum(axis=1) + 1e-9), 1)
                 pool = pool + shares[:, None] * rest
         return pool
 

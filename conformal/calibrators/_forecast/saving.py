@@ -18,6 +18,7 @@ from conformal.calibrators._forecast.options import ForecastOptions
 from conformal.calibrators._forecast.periods import Period
 from conformal.calibrators._forecast.placing import FrameSchema
 from conformal.calibrators._forecast.pools import Pools
+from conformal.calibrators._forecast.powers import no_evidence
 from conformal.calibrators._forecast.scales import N_KINDS, Typical
 from conformal.calibrators._forecast.settled import Settled
 from conformal.calibrators._forecast.state import ForecastState
@@ -56,7 +57,7 @@ def dump(state: ForecastState) -> Saved:
             {"typical": model.typical._asdict(), "clock": pools.pop("clock"), "pages": pages}
         )
         own = _named("pools", pools) | _named("history", model.history._asdict())
-        own |= _named("totals", totals._asdict())
+        own |= _named("totals", totals._asdict()) | {"evidence": model.evidence}
         own |= _named("ledger", joined(ledger)._asdict()) if ledger else {}
         arrays |= _named(f"model{number}", own)
     record = {
@@ -116,7 +117,8 @@ def _track(saved: Saved, record: _ForecastRecord, number: int, options: Forecast
         whole = Page(*_parts(saved, f"{name}_ledger", Page._fields))
         ledger.append(whole.take(slice(stop - n_rows, stop)))
     totals = Totals(*_parts(saved, f"{name}_totals", Totals._fields))
-    return Track(Model(Typical(**own.typical), history, pools), totals, tuple(ledger))
+    evidence = saved.floats(f"{name}_evidence", no_evidence(len(record.groups)).shape)
+    return Track(Model(Typical(**own.typical), history, pools, evidence), totals, tuple(ledger))
 
 
 def _named(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """Estimates how large each series' next errors will be, from its recent ones."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +57,8 @@ class Typical(NamedTuple):
         relative_error: The median of r / (L + r), for errors of size r and forecasts of size L.
         floor: A small L, to stand in for that of forecasts that are all zero.
         growth: The power of the horizon by which squared errors grow.
-        power: Errors grow as this power of the forecast's size plus `offset` times r.
-        offset: See `power`.
+        powers: A power and an offset for each group. Errors grow as that power of the forecast's
+            size plus the offset times r.
         cancelling: The error of a total of k steps goes as their scales' sum over this power of k.
         error_if_new: What r / L is taken to be for a new series, of the usual roughness.
         roughness: The least and the usual one of a window of forecasts.
@@ -70,8 +71,7 @@ class Typical(NamedTuple):
     relative_error: float = 0.5
     floor: float = 1.0
     growth: float = 0.0
-    power: float = 0.5
-    offset: float = 1.0
+    powers: Sequence[Sequence[float]] = ((0.5, 1.0),)
     cancelling: float = 0.0
     error_if_new: float = 0.5
     roughness: tuple[float, float] = (1.0, 1.0)
@@ -93,7 +93,7 @@ class Typical(NamedTuple):
         weight, is_quiet = total(sums.weights), sums.is_quiet()
         usual_size = sums.mean_size() if usual_size is None else usual_size
         own, error = self._own(sums, usual_size, ~is_quiet)
-        own *= self.by_size(sizes, usual_size, error)
+        own *= self.by_size(grid, sizes, usual_size, error)
         if latest is not None:
             n_latest, errors, n_lively = np.hsplit(latest, 3)
             recent = ratio(errors, sums.root_mean_square()) + _PULL_ON_LATEST
@@ -117,11 +117,12 @@ class Typical(NamedTuple):
         limits = np.where(kinds == OWN, np.c_[error, usual_size + error], size + self.floor)
         return Scales(kinds, in_use, own, if_new, WILDEST * limits)
 
-    def by_size(self, sizes: Array, usual_size: Array, error: Array) -> Array:
+    def by_size(self, grid: Grid, sizes: Array, usual_size: Array, error: Array) -> Array:
         """Return how much more than usual forecasts of these sizes err."""
-        least = self.offset * error
-        factors = (sizes + least) * ratio(1, usual_size + least)
-        return factors**self.power
+        power, offset = self.powers[0]
+        if len(self.powers) > 1:
+            power, offset = np.transpose(self.powers)[:, grid.groups]
+        return size_factors(sizes, usual_size, error, offset) ** power
 
     def moved_on(self, sums: Sums, steps: Array) -> Sums:
         """Return the sums as an origin some steps later sees them.
@@ -165,7 +166,12 @@ class Typical(NamedTuple):
             found = np.where(found > self.rounding, np.maximum(found, least), usual)
             error *= (found / usual) ** self.power_of_roughness
         scales = error * self.profile(sizes.shape[1])
-        return scales * self.by_size(sizes, size, error), size
+        return scales * self.by_size(grid, sizes, size, error), size
+
+
+def size_factors(sizes: Array, usual_size: Array, error: Array, offset: Array | float) -> Array:
+    least = offset * error
+    return (sizes + least) * ratio(1, usual_size + least)
 
 
 def roughness(grid: Grid, sizes: Array, size: Array) -> Array:

@@ -5,23 +5,21 @@ import numpy as np
 from conformal._typing import Array
 from conformal.calibrators._forecast.grid import ratio
 from conformal.calibrators._forecast.past import Block, Past
+from conformal.calibrators._forecast.powers import likeliest_powers, no_evidence, with_evidence
 from conformal.calibrators._forecast.scales import OWN, WILDEST, Typical, roughness
 from conformal.calibrators._forecast.sums import Sums, total
 
 # What takes a search is learned from about this many errors.
 _SAMPLE = 40_000
-_POWERS, _OFFSETS = (0.0, 0.25, 0.5, 0.75, 1.0), (1.0, 0.25)
-# In log-likelihood: how much evidence it takes to move from a power of 1/2 to one of 0 or 1. It
-# grows with the errors, since they depend on each other and so overstate a slight advantage.
-_PRIOR, _PRIOR_AN_ERROR = 2.0, 0.01
 # Fewer series than this cannot show how errors differ between series.
 _FEWEST_SERIES = 20
 
 
-def learn_typical(past: Past, sums: Sums, typical: Typical) -> Typical:
+def learn_typical(past: Past, sums: Sums, typical: Typical, n_groups: int) -> tuple[Typical, Array]:
+    """Return what is typical, and the evidence for its powers."""
     is_lively = ~sums.is_quiet()[:, 0]
     if not is_lively.any():
-        return typical._replace(floor=float(sums.mean_size().max() or 1))
+        return typical._replace(floor=float(sums.mean_size().max() or 1)), no_evidence(n_groups)
     lively = sums if is_lively.all() else sums.take(is_lively)
     error, size = lively.root_mean_square(), lively.mean_size()
     relative_error = float(np.median(error / (size + error)))
@@ -37,9 +35,12 @@ def learn_typical(past: Past, sums: Sums, typical: Typical) -> Typical:
     is_sampled[np.flatnonzero(is_lively)[:: n_cells // _SAMPLE + 1]] = True
     block = past.block(is_sampled[past.grid.series], typical)
     of_series = sums.take(block.grid.series)
-    typical = _with_power(typical, block, of_series)
+    evidence = _evidence_of_powers(typical, block, of_series, n_groups)
+    typical = typical._replace(powers=likeliest_powers(evidence))
     typical = typical._replace(cancelling=_cancelling(typical, block, of_series))
-    return _with_roughness(typical, block) if is_sampled.sum() >= _FEWEST_SERIES else typical
+    if is_sampled.sum() >= _FEWEST_SERIES:
+        typical = _with_roughness(typical, block)
+    return typical, evidence
 
 
 def _growth(sums: Sums) -> float:
@@ -47,24 +48,22 @@ def _growth(sums: Sums) -> float:
     return float(np.clip(_slope(ratio(relative, sums.weights.sum(axis=0))), 0, 2))
 
 
-def _with_power(typical: Typical, block: Block, of_series: Sums) -> Typical:
-    """Choose how errors grow with the forecast, by their likelihood under a Laplace law."""
-    plain = block.scales(of_series, typical._replace(power=0.0))
+def _evidence_of_powers(typical: Typical, block: Block, of_series: Sums, n_groups: int) -> Array:
+    plain = block.scales(of_series, typical._replace(powers=[(0.0, 1.0)]))
     # Where nothing is sold the error is the forecast itself, which says nothing of a sale's size.
     is_used = block.is_lively & (plain.kinds == OWN)
-    if not block.errors[is_used].any():
-        return typical
     scores = np.abs(block.errors * block.grid.spread / plain.in_use)[is_used]
-    usual = of_series.mean_size(), of_series.root_mean_square()
-
-    def fit(candidate: Typical) -> float:
-        factors = candidate.by_size(block.sizes, *usual)[is_used]
-        mean = np.minimum(scores / factors, WILDEST).mean()
-        distance = (2 * candidate.power - 1) ** 2 + 1 - candidate.offset
-        prior = distance * (_PRIOR + _PRIOR_AN_ERROR * len(scores))
-        return float(-np.log(mean * factors).sum() - prior)
-
-    return max((typical._replace(power=p, offset=o) for p in _POWERS for o in _OFFSETS), key=fit)
+    groups, sizes, usual_size, error = (
+        np.broadcast_to(each, is_used.shape)[is_used]
+        for each in (
+            block.grid.groups,
+            block.sizes,
+            of_series.mean_size(),
+            of_series.root_mean_square(),
+        )
+    )
+    weights = np.ones(len(scores))
+    return with_evidence(no_evidence(n_groups), groups, weights, scores, (sizes, usual_size, error))
 
 
 def _cancelling(typical: Typical, block: Block, of_series: Sums) -> float:

@@ -24,6 +24,7 @@ from conformal._inputs.containers import Numbers, as_numbers, take_rows
 from conformal._inputs.labels import read_labels
 from conformal._options import Level, as_fraction
 from conformal._reports.coverage import judge
+from conformal._reports.promises import rows_covered
 from conformal._reports.report import Report, about
 from conformal._reports.tallies import Terms
 from conformal._results.base import Result
@@ -49,7 +50,6 @@ from conformal.calibrators._online.trackers import (
     QuantileTracking,
     Rule,
 )
-from conformal.calibrators._promises import rows_covered
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.calibrators._scoring import (
     ResultType,

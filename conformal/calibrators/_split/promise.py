@@ -1,13 +1,7 @@
 """Says what a split calibrator promises."""
 
+from conformal._reports.promises import NOT_ALL_AT_ONCE, exact, exchangeable, percent, rows_covered
 from conformal._tasks.options import SharedOptions
-from conformal.calibrators._promises import (
-    NOT_ALL_AT_ONCE,
-    exact,
-    exchangeable,
-    percent,
-    rows_covered,
-)
 from conformal.calibrators._split.guarantee import Guarantee
 from conformal.calibrators._split.state import SplitState
 
