@@ -6,7 +6,7 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections]
 extra_css: [style.css]
-hooks: [docs/mathml.py]
+hooks: [docs/pictures.py, docs/mathml.py]
 exclude_docs: |
   *.py
   __pycache__/
@@ -39,7 +39,7 @@ nav:
   - Tutorial: [index.md, tutorial.md, guarantees.md]
   - Guides:
       - Basics: [choosing.md, inputs.md, evaluation.md, production.md]
-      - Methods: [learned.md, ranges.md, distributions.md, conditional.md, features.md, forecasts.md, online.md, cross.md, risk.md, units.md, detection.md]
+      - Methods: [learned.md, ranges.md, distributions.md, conditional.md, long-tails.md, label-shift.md, features.md, joint.md, survival.md, forecasts.md, online.md, cross.md, risk.md, units.md, detection.md]
       - Decisions: [language-models.md, rejection.md, selection.md, outliers.md, probabilities.md, drift.md]
       - With other tools: [sklearn.md, torch.md, jax.md, dask.md, migrating.md, upgrading.md]
       - Extending: [writing-scores.md, writing-calibrators.md]

@@ -54,6 +54,10 @@ def normal_rows(world, rng, n):
     return {"scores": world.values(rng, n)["y_pred"]}
 
 
+def with_unlabelled(world, rng, n):
+    return world.classes(rng, n) | {"unlabelled": world.classes(rng, 500)["y_pred"]}
+
+
 def with_small_groups(world, rng, n):
     """A fifth of the rows are in tiny groups, whose errors are twice as large."""
     rows, is_small = world.points(rng, n), rng.random(n) < 0.2
@@ -92,6 +96,26 @@ SUBJECTS = {
     ),
     "Calibrator, pooled": Subject(
         Calibrator(ABSOLUTE, fallback="pooled"), with_small_groups, baselines.winkler, 60, POINTS
+    ),
+    "Calibrator, balanced": Subject(
+        Calibrator("lac", class_weights="balanced"),
+        World.classes,
+        baselines.balanced_size,
+        100,
+        CLASSES,
+    ),
+    "LabelShiftCalibrator": Subject(
+        conformal.LabelShiftCalibrator(), with_unlabelled, baselines.set_size, 60, CLASSES
+    ),
+    "JointCalibrator": Subject(
+        conformal.JointCalibrator(shape="ellipsoid"), World.outputs, baselines.volume, 41, POINTS
+    ),
+    "SurvivalCalibrator": Subject(
+        conformal.SurvivalCalibrator(horizon=4),
+        World.censored,
+        baselines.time_lost,
+        30,
+        ("discrete", "heavy tails"),
     ),
     "CQRCalibrator": Subject(
         conformal.CQRCalibrator(), World.quantiles, baselines.winkler, 9, POINTS

@@ -30,6 +30,27 @@ def winkler(fitted, answer, old, new):
     return _winkler(answer.lower, answer.upper, y), _winkler(now - margin, now + margin, y)
 
 
+def volume(fitted, answer, old, new):
+    """The edge of a cube of that volume, beside a box with Bonferroni's correction."""
+    errors = np.abs(old["y_true"] - old["y_pred"]).T
+    widths = [2 * quantile(column, 0.1 / len(errors)) for column in errors]
+    return answer.volume[0] ** (1 / len(errors)), np.prod(widths) ** (1 / len(errors))
+
+
+def time_lost(fitted, answer, old, new):
+    """The distance to the horizon, beside a factor that takes censored rows for events."""
+    factor = max(-quantile(-old["time"] / old["y_pred"], 0.1), 0)
+    plain = np.minimum(factor * new["y_pred"], fitted.horizon)
+    return fitted.horizon - answer.lower.mean(), fitted.horizon - plain.mean()
+
+
+def balanced_size(fitted, answer, old, new):
+    """Beside a threshold on 1 - p for each class."""
+    scores, classes = 1 - _picked(old["y_pred"], old["y_true"]), range(old["y_pred"].shape[1])
+    cuts = [quantile(scores[old["y_true"] == label], 0.1) for label in classes]
+    return answer.sizes.mean(), (1 - new["y_pred"] <= cuts).sum(axis=1).mean()
+
+
 def forecast_winkler(fitted, answer, old, new):
     margin = quantile(np.abs(old["backtest"].y - old["backtest"].forecast), 0.1)
     plain = _winkler(answer.forecast - margin, answer.forecast + margin, answer.y)

@@ -52,6 +52,20 @@ class World(NamedTuple):
         rows = self.points(rng, n)
         return rows | {"y_pred": rows["y_pred"][:, None] * [0.5, 1.5]}
 
+    def outputs(self, rng, n):
+        """Three outputs of very different sizes, which share half their error."""
+        shared, *own = (self.points(rng, n) for _ in range(4))
+        columns = {name: [each[name] + shared[name] for each in own] for name in shared}
+        return {name: np.transpose(each) * [0.01, 1, 100] for name, each in columns.items()}
+
+    def censored(self, rng, n):
+        mean = rng.uniform(1, 9, n)
+        event, end = mean * rng.weibull(min(self.tail_freedom / 2, 2), n), rng.exponential(6, n)
+        if self.has_ties or self.is_discrete:
+            event, end = np.ceil(4 * event) / 4, np.ceil(4 * end) / 4
+        mean = mean.round() if self.has_ties else mean
+        return {"y_pred": mean, "time": np.minimum(event, end), "observed": event <= end}
+
     def binary(self, rng, n):
         y = rng.random(n) < self.positives
         chance = expit(4 * (rng.normal(size=n) + 4 * y) - 8 + logit(self.positives))

@@ -9,6 +9,7 @@ from conformal._kernels.compiled import kernel_in_use
 from conformal._quantile import conformal_quantile
 from conformal._results.boxes import Boxes
 from conformal._results.distributions import Distributions
+from conformal._results.ellipsoids import Ellipsoids
 from conformal._results.intervals import Intervals
 from conformal._results.probabilities import Probabilities
 from conformal._results.sets import PredictionSets
@@ -21,12 +22,15 @@ from conformal.calibrators import (
     DetectionCalibrator,
     DriftMonitor,
     ForecastCalibrator,
+    JointCalibrator,
+    LabelShiftCalibrator,
     ListFilter,
     OnlineCalibrator,
     OutlierDetector,
     Rejector,
     RiskCalibrator,
     Selector,
+    SurvivalCalibrator,
     VennAbers,
 )
 from conformal.calibrators._base import BaseCalibrator
@@ -57,9 +61,12 @@ __all__ = [
     "DetectionCalibrator",
     "Distributions",
     "DriftMonitor",
+    "Ellipsoids",
     "ForecastCalibrator",
     "ForecastReport",
     "Intervals",
+    "JointCalibrator",
+    "LabelShiftCalibrator",
     "ListFilter",
     "NotFittedError",
     "OnlineCalibrator",
@@ -70,6 +77,7 @@ __all__ = [
     "Rejector",
     "RiskCalibrator",
     "Selector",
+    "SurvivalCalibrator",
     "VennAbers",
     "check_calibrator",
     "compare",

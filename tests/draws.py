@@ -48,8 +48,22 @@ def labels(rng, n):
 
 def lists(rng, n):
     """Stated confidences, which tie."""
-    scores = rng.integers(1, 11, (n, 6)) / 10
-    return {"scores": scores, "is_true": rng.random((n, 6)) < 0.95 * scores}
+    scores, lengths = rng.integers(1, 11, (n, 9)) / 10, rng.integers(5, 10, n)
+    tables = {"scores": scores, "is_true": rng.random((n, 9)) < 0.95 * scores}
+    return {
+        name: [row[:length] for row, length in zip(table, lengths, strict=True)]
+        for name, table in tables.items()
+    }
+
+
+def unshifted(rng, n):
+    return classes(rng, n) | {"unlabelled": classes(rng, n)["y_pred"]}
+
+
+def censored(rng, n):
+    mean = rng.uniform(1, 9, n)
+    event, end = rng.exponential(mean), rng.uniform(0, 8, n)
+    return {"y_pred": mean, "time": np.minimum(event, end), "observed": event <= end}
 
 
 def normal_scores(rng, n):

@@ -46,6 +46,7 @@ def class_score(name, row, label):
         "saps": lambda: u * p if place == 1 else max(row) + (place - 2 + u) / 5,
         "top_k": lambda: place,
         "ordinal": lambda: mass_before(row, label),
+        "pas": lambda: -p * len(row),
         "margin": lambda: max(others) - p,
         "lvq_margin": lambda: (p - min(others)) / ((p + min(others)) or 1),
     }

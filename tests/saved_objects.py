@@ -273,6 +273,28 @@ CALIBRATORS = {
         lambda: conformal.ListFilter(min_true=1).fit(U.round(1), U[::-1] < U, ids=range(240)),
         predicts(U.round(1), ids=range(240)),
     ),
+    "class_weights": (
+        lambda: Calibrator(
+            {"name": "pas", "prior": {"cat": 5, "dog": 3, "emu": 1}}, 0.3, class_weights="balanced"
+        ).fit(FRAME, PETS[LABELS]),
+        with_more_rows(FRAME, PETS[LABELS]),
+    ),
+    "label_shift": (
+        lambda: conformal.LabelShiftCalibrator().fit(
+            FRAME, PETS[LABELS], unlabelled=FRAME[LABELS > 0]
+        ),
+        lambda stored: [stored.predict(FRAME[NEW]), stored.shares_],
+    ),
+    "joint": (
+        lambda: conformal.JointCalibrator(shape="ellipsoid").fit(FRAME, FRAME + U[:, 5:8]),
+        lambda stored: [(found := stored.predict(FRAME[NEW])).upper, found.volume],
+    ),
+    "survival": (
+        lambda: conformal.SurvivalCalibrator(horizon=0.7).fit(
+            U[:, 0] + 1, U[:, 1], observed=U[:, 2] > 0.3
+        ),
+        predicts(U[:, 0] + 1),
+    ),
     "venn_abers": (lambda: conformal.VennAbers().fit(FRAME, PETS[LABELS]), predicts(FRAME)),
     "drift": (
         lambda: conformal.DriftMonitor("difference").fit(POINTS, Y).update(POINTS[NEW], Y[NEW]),

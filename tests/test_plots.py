@@ -11,6 +11,7 @@ from conformal import (
     DriftMonitor,
     ForecastCalibrator,
     Intervals,
+    JointCalibrator,
     ListFilter,
     PredictionSets,
     VennAbers,
@@ -117,8 +118,25 @@ def test_the_share_kept_falls_as_the_promise_rises(ax, rng):
     (line,) = plots.share_kept(fitted, **lists, label="claims", ax=ax).lines
     assert (np.diff(line.get_ydata()) >= 0).all()
     dot = line.get_xydata()[line.get_markevery()]
-    np.testing.assert_allclose(dot, [[0.88, fitted.predict(lists["scores"]).mean()]])
+    np.testing.assert_allclose(
+        dot, [[0.88, np.mean([k.mean() for k in fitted.predict(lists["scores"])])]]
+    )
     assert legend(ax) == ["claims"]
+
+
+@pytest.mark.parametrize("shape", ["box", "ellipsoid"])
+def test_the_outline_of_a_region_is_its_boundary(ax, rng, shape):
+    rows = draws.outputs(rng, 200)
+    result = JointCalibrator(shape=shape).fit(**rows).predict(rows["y_pred"])
+    outline = plots.region(result, rows["y_true"], ax=ax).lines[0].get_xydata()
+    first = result[[0] * len(outline)]
+    assert first.contains(rows["y_pred"][0] + 0.999 * outline).all()
+    beyond = first.contains(rows["y_pred"][0] + 1.001 * outline)
+    assert not beyond.reshape(len(outline), -1).all(axis=1).any()
+    n_inside = result.contains(rows["y_true"]).reshape(200, -1).all(axis=1).sum()
+    assert len(ax.collections[0].get_offsets()) == n_inside
+    with pytest.raises(ValueError, match="two of the 2 outputs"):
+        plots.region(result, outputs=(0, 2))
 
 
 def test_a_fan_of_one_of_several_models(ax, rng):

@@ -1,4 +1,4 @@
-"""Let a small model answer where it is sure enough, and a small judge pass on what it doubts.
+"""Let a small model answer where it is sure enough, and a judge pass on what it doubts.
 
 The questions ask which of two countries a city is in. The facts are Unicode's CLDR data, which
 `pip install babel` brings.
@@ -60,9 +60,8 @@ cost = cheap / dear + 1 - small_answers[new, found.index].mean()
 print(f"Cut {found.value:.3f}: worse than the large model on {losses[new, found.index].mean():.1%}")
 print(f"It costs {cost:.2f} of asking the large model every time.")
 
-# As a judge of two answers, the small model's verdict stands only where it can be trusted.
-judge = Selector(precision=0.8, delta=0.1).fit(small[old].max(axis=1), small_is_right[old])
-stands = judge.predict(small[new].max(axis=1))
-print(
-    f"{1 - stands.mean():.0%} are escalated; {small_is_right[new][stands].mean():.0%} of the rest are right"
-)
+# As a judge of two answers, the large model's verdict stands only where it can be trusted.
+judge = Selector(precision=0.85, delta=0.1).fit(large[old].max(axis=1), large_is_right[old])
+stands = judge.predict(large[new].max(axis=1))
+agreement = large_is_right[new][stands].mean()
+print(f"{1 - stands.mean():.0%} are escalated, and {agreement:.0%} of the rest are right.")

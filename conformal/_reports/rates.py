@@ -43,6 +43,7 @@ def rate_report(
     groups: tuple[IntArray, Groups] | None = None,
     empty_share: float = math.nan,
     figures: Mapping[str, float] | None = None,
+    design_effect: float = 1.0,
 ) -> Report:
     """Build what `evaluate` returns, for a promise about the mean of any number in [0, 1].
 
@@ -60,6 +61,7 @@ def rate_report(
         groups: What `read_groups` returned for the new rows, if each group has the promise.
         empty_share: The share of answers that hold nothing.
         figures: Any others to show, by name.
+        design_effect: How many rows are worth one independent row, as when they are weighted.
 
     Returns:
         The report.
@@ -69,6 +71,9 @@ def rate_report(
     values = Finite.column(outcomes, "outcomes").values
     enforce([_NOT_A_SHARE], values, "outcomes")
     own, is_loss = Coverage(float(values.sum()), len(values)), at_least is None
+    if design_effect != 1:
+        n_effective = math.ceil(own.n / design_effect)
+        own = Coverage(own.rate * n_effective, n_effective)
     overall = Coverage(own.n - own.covered, own.n) if is_loss else own
     report = blank_report(
         overall=overall,
@@ -87,7 +92,7 @@ def rate_report(
     if target is not None:
         target = read_level(target, "at_most" if is_loss else "at_least")
         alpha = target if is_loss else complement(target)
-        law = count_distribution(own.n, alpha, int(sizes.sum()), delta)
+        law = count_distribution(own.n, alpha, sizes.sum() / design_effect, delta)
         report = replace(
             report, alpha=alpha, target=target, p_value=float(law.cdf(whole_hits(overall)))
         )

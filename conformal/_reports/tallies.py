@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from conformal._arrays import to_numpy
 from conformal._errors import warn
 from conformal._inputs.labels import ABSENT, Coded, Labels, factorize
 from conformal._inputs.per_row import read_weights
@@ -23,6 +24,7 @@ class Terms(NamedTuple):
         only: For each of those, the labels that have one, if some may have none.
         more_groups: Other ways to divide the rows, by name, in which each part has one too.
         weights: What each row counts for in the population that the promise is about.
+        class_shares: Or else the (groups, classes) shares of that population, up to a factor.
         spare_misses: How many misses beyond alpha a long-run promise allows.
         n_windows: How many independent windows the rows of a forecast amount to.
     """
@@ -34,6 +36,7 @@ class Terms(NamedTuple):
     weights: Array | None = None
     spare_misses: int = 0
     n_windows: int | None = None
+    class_shares: Array | None = None
 
 
 class Tallies:
@@ -55,6 +58,8 @@ class Tallies:
             self._weights = rows.per_row(read_weights, terms.weights)
             if not self._weights.any():
                 raise ValueError("weights are all zero. Give some rows a positive weight.")
+        if terms.class_shares is not None and (classes := rows.classes()):
+            self._weights = _to_shares(terms.class_shares, rows.measures.groups, classes.codes)
         self.class_levels, self._levels = basis.class_levels, None
         if alpha is None and self.class_levels and (classes := rows.classes()):
             self._levels = np.take(self.class_levels, classes.codes)
@@ -147,6 +152,18 @@ def _pieces(units: Array, cells: Array) -> Array | None:
     """Number the parts of units that go by different thresholds, since each has its own promise."""
     distinct, codes = factorize(units * (cells.max() + 1) + cells)
     return codes if len(distinct) > len(np.unique(units)) else None
+
+
+def _to_shares(shares: Array, groups: Array | None, classes: Array) -> Array:
+    """Weigh rows so that each group keeps its size, and its classes have these shares."""
+    groups = np.zeros(len(classes), int) if groups is None else to_numpy(groups)
+    counts = np.zeros(shares.shape)
+    np.add.at(counts, (groups, classes), 1)
+    totals = (shares * (counts > 0)).sum(axis=1, keepdims=True)
+    if not totals.any():
+        raise ValueError("These rows have only classes of weight zero. Pass rows of the others.")
+    by_class = shares / np.maximum(totals, 1e-300) * counts.sum(axis=1, keepdims=True)
+    return by_class[groups, classes] / counts[groups, classes]
 
 
 def _as_if(rate: float, n: int) -> Coverage:

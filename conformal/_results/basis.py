@@ -27,6 +27,7 @@ class Basis(NamedTuple):
         class_levels: The alpha of each class, where they differ.
         masks: Whether the sets came from logits, in which -inf is padding or a masked class.
         receipt: What a stream needs to recognise a result that it issued.
+        ellipsoid: The radius and the rows of the covariance, which all ellipsoids share.
     """
 
     alpha: float | None = None
@@ -43,3 +44,4 @@ class Basis(NamedTuple):
     layout: Layout = PLAIN
     per_unit: str | None = None
     masks: bool = False
+    ellipsoid: Any = None

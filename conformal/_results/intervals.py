@@ -1,5 +1,6 @@
 """Intervals of real values."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,7 @@ class Intervals(Result):
         upper: The upper ends, likewise.
         alpha: The miscoverage level.
         n_calibration: The number of calibration rows.
+        names: Those of several outputs, by which the columns of a frame of true values are matched.
 
     Attributes:
         lower: As above. NaN where a traced row failed the input checks.
@@ -41,8 +43,10 @@ class Intervals(Result):
         *,
         alpha: float | None = None,
         n_calibration: int | None = None,
+        names: Sequence[Any] | None = None,
     ) -> None:
-        lower, upper, names = read_ends(lower, upper)
+        lower, upper, own_names = read_ends(lower, upper)
+        names = own_names if names is None else tuple(names)
         fill(
             self,
             Basis(alpha, n_calibration, output_names=(None, names, False)),
@@ -57,6 +61,15 @@ class Intervals(Result):
         with np.errstate(invalid="ignore"):
             width: FloatArray = xp.where(self.is_empty, 0, self.upper - self.lower)
         return width
+
+    @property
+    def volume(self) -> FloatArray:
+        """The product of each row's widths: 0 if any is 0."""
+        xp, widths = namespace(self.lower), as_columns(self.width)
+        volume: FloatArray = xp.prod(
+            xp.where((widths == 0).any(axis=1)[:, None], 0, widths), axis=1
+        )
+        return volume
 
     @property
     def is_empty(self) -> BoolArray:

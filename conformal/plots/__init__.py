@@ -13,6 +13,7 @@ with needs_extra("plots"):
     from conformal.plots._decisions import drift, reliability, share_kept
     from conformal.plots._distributions import distribution, uniformity
     from conformal.plots._forecasts import fan
+    from conformal.plots._regions import region
     from conformal.plots._results import boxes, intervals, set_sizes
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "drift",
     "fan",
     "intervals",
+    "region",
     "reliability",
     "rolling_coverage",
     "set_sizes",

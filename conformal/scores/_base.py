@@ -189,7 +189,7 @@ class ClassificationScore(Score):
         return None
 
     def with_class_order(self, classes: tuple[Any, ...]) -> Self:
-        """Learn the order of the classes. It matters only with `labels_of_columns`.
+        """Learn the order of the classes. It matters with `labels_of_columns`, or options by class.
 
         Args:
             classes: The labels that the indices in `y_true`, and the columns of sets, stand for.

@@ -7,7 +7,7 @@ from conformal.scores._band import BandScore
 from conformal.scores._base import ClassificationScore, RegressionScore, Score
 
 SetScoreName: TypeAlias = Literal[
-    "lac", "aps", "raps", "saps", "top_k", "margin", "lvq_margin", "ordinal"
+    "lac", "aps", "raps", "saps", "top_k", "margin", "lvq_margin", "ordinal", "pas"
 ]
 IntervalScoreName: TypeAlias = Literal[
     "absolute_difference",

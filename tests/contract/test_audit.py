@@ -23,6 +23,9 @@ QUICK = {
     "Selector, precision": "rare positives",
     "OutlierDetector": "mostly empty",
     "ListFilter, claims": "ties",
+    "LabelShiftCalibrator": "ties",
+    "JointCalibrator": "heavy tails",
+    "SurvivalCalibrator": "ties",
     "VennAbers": "many classes",
     "DriftMonitor": "discrete",
 }

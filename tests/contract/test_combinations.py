@@ -16,6 +16,7 @@ from problems import documented_table, problem
 HEADER, _, *ROWS = documented_table("What combines")
 CELLS = [(row[0], *cell) for row in ROWS for cell in zip(HEADER[1:], row[1:], strict=True)]
 N, N_NEW, K, ALPHA, DELTA = 1500, 150, 6, 0.1, 0.05
+BY_CLASS = np.array([1, 7, 0.2, 3, 40, 1.5])
 
 
 class Case:
@@ -48,6 +49,7 @@ class Case:
     def calibrator(self):
         options = {"class_conditional": True} if "class_conditional" in self.features else {}
         options |= {"class_alpha": {2: 0.3}} if "class_alpha" in self.features else {}
+        options |= {"class_weights": BY_CLASS} if "class_weights" in self.features else {}
         options |= {"fallback": "marginal"} if "fallback" in self.features else {}
         options |= {"delta": DELTA} if "delta" in self.features else {}
         options |= {
@@ -106,6 +108,8 @@ class Case:
         for row, label in np.ndindex(N_NEW, K):
             group, own = (self.new_rows.get(n, np.ones(N_NEW))[row] for n in ("groups", "weights"))
             group = self.new_rows["features"][row] if "features" in self.new_rows else group
+            if "class_weights" in self.features:
+                weights, own = BY_CLASS[self.y], BY_CLASS[label]
             peers = usable & (groups == group) & (pools[self.y] == pools[label])
             alpha = 0.3 if "class_alpha" in self.features and label == 2 else ALPHA
             needed = math.log(DELTA, 1 - alpha) if "delta" in self.features else 1 / alpha - 1

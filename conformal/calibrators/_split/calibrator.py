@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, overload
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, Unpack, cast, overload
+
+from pydantic import PlainValidator
 
 from conformal._arrays import read_only
 from conformal._format.header import Saved
+from conformal._inputs.by_class import ByClass, read_by_class
 from conformal._inputs.containers import as_array
 from conformal._inputs.per_row import without_none
 from conformal._options import Level, asked_level, asked_levels, is_several
@@ -39,9 +42,18 @@ if TYPE_CHECKING:
     import torch
 
 
+def _read_class_weights(given: Any) -> ByClass | str | None:
+    if isinstance(given, str) and given != "balanced":
+        raise ValueError(f'class_weights={given!r} is not valid. Pass "balanced", or some numbers.')
+    return (
+        given if given is None or isinstance(given, str) else read_by_class(given, "class_weights")
+    )
+
+
 class _Keywords(SharedKeywords, total=False):
     class_conditional: bool | Literal["clustered"]
     class_alpha: Mapping[Any, float] | None
+    class_weights: Any
     fallback: Literal["pooled", "marginal"] | None
     delta: float | None
     class_axis: int | None
@@ -74,6 +86,9 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         class_conditional: Cover each class by itself, or each "clustered" pool of like classes.
         class_alpha: Levels of their own for some classes, as `{"fraud": 0.01}`. The others get
             `alpha`. It implies `class_conditional`.
+        class_weights: Each class's share in use over its share in calibration: in the order of the
+            columns, or as a dict or pandas Series by label. "balanced" aims at the coverage
+            averaged over the classes.
         fallback: For a group, class or cluster that is unseen, or too small for a finite threshold.
             With "pooled", all such share a threshold that is set on their own rows. With
             "marginal", they take that of all rows. None of them has a guarantee of its own.
@@ -109,6 +124,7 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
     ignore_label: int | str | None = None
     absent_label: int | str | None = None
     per_unit: Literal["share", "all"] = "share"
+    class_weights: Annotated[Any, PlainValidator(_read_class_weights)] = None
 
     if TYPE_CHECKING:  # each kind of score has its kind of result
 
@@ -334,6 +350,8 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
     ) -> Report:
         """Measure the coverage on new labelled rows, and in each group or class that has a promise.
 
+        With `class_weights`, the rows are weighted to the class shares that those aim at.
+
         Args:
             y_pred: As for `fit`.
             y_true: As for `fit`.
@@ -443,6 +461,8 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         obstacles = sorted(state.task.schema.per_row - {"ids"})
         if state.guarantee.class_conditional:
             obstacles.append("class_conditional")
+        if state.guarantee.class_weights is not None:
+            obstacles.append("class_weights")
         for name in "class_axis", "ignore_label", "absent_label":
             if getattr(state.task.layout, name) is not None:
                 obstacles.append(name)
@@ -464,8 +484,7 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         per_row: dict[str, Any],
     ) -> tuple[Task[Any], CalibrationData]:
         guarantee, reader = self._guarantee, state.task if state else self._spec
-        with_labels = bool(guarantee.class_conditional)
-        task, data = reader.calibrate(y_pred, y_true, with_labels=with_labels, **per_row)
+        task, data = reader.calibrate(y_pred, y_true, with_labels=guarantee.needs_labels, **per_row)
         return task, guarantee.keep(data)
 
     @property

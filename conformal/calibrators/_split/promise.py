@@ -32,6 +32,14 @@ def describe(guarantee: Guarantee, options: SharedOptions, state: SplitState | N
     condition = exchangeable(state.n_rows if state else None, "units" if has_units else "rows")
     if "weights" in given:
         condition += ", apart from a shift that the weights describe exactly"
+    if guarantee.class_weights == "balanced":
+        claim = f"coverage averaged over the classes is about {coverage}"
+        claim += " within each group" if "groups" in given else ""
+        return f"Approximate: {claim}, if {condition}."
+    if guarantee.class_weights is not None:
+        condition += (
+            ", apart from a change in the classes' shares that class_weights describe exactly"
+        )
     if guarantee.delta and (guarantee.class_conditional or "groups" in given or not options.joint):
         condition += NOT_ALL_AT_ONCE
     if guarantee.fallback:

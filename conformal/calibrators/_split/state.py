@@ -18,9 +18,12 @@ from conformal._tasks.signed import Signed
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import Thresholds
 from conformal._typing import Array, ArrayLike
+from conformal.calibrators._split.class_weights import ClassWeightedQuantiles
+from conformal.calibrators._split.clustered import ClusteredQuantiles
 from conformal.calibrators._split.guarantee import Guarantee
-from conformal.calibrators._split.quantiles import Quantiles, quantiles_of
+from conformal.calibrators._split.quantiles import Quantiles
 from conformal.calibrators._split.units import UnitQuantiles
+from conformal.calibrators._split.weighted import WeightedQuantiles
 
 # Fewer rows than this say too little to judge what most rows are like.
 _ROWS_FOR_A_JUDGEMENT = 30
@@ -129,7 +132,8 @@ class SplitState:
         for fallen in self.quantiles.fallen_back(guarantee.alpha):
             for keys, key in zip(own.values(), fallen if len(own) > 1 else [fallen], strict=False):
                 keys.discard(key)
-        return Terms(delta=guarantee.delta, in_each=tuple(own), only=own)
+        shares = self.quantiles.class_shares
+        return Terms(delta=guarantee.delta, in_each=tuple(own), only=own, class_shares=shares)
 
     def signed(self, batch: Batch) -> Signed:
         with np.errstate(all="ignore"):
@@ -174,7 +178,7 @@ class SplitState:
             else:
                 per_row[name] = saved.floats(name, (n,))
         labels = None
-        if guarantee.class_conditional:
+        if guarantee.needs_labels:
             labels = saved.positions("labels", (n,), len(task.schema.classes or ()))
         scores = saved.floats("scores", task.scores_shape(n_scores))
         data = CalibrationData(scores, labels, PerRow(**per_row), runs=runs)
@@ -187,4 +191,9 @@ class SplitState:
             raise ValueError("Every label is ignore_label. Pass some rows that are no padding.")
         if self.has_units:
             return UnitQuantiles(self.task, self.guarantee, self.parts)
-        return quantiles_of(self.task, self.guarantee, self.data)
+        kind = Quantiles if self.data.per_row.weights is None else WeightedQuantiles
+        if self.guarantee.class_conditional == "clustered":
+            kind = ClusteredQuantiles
+        elif self.guarantee.class_weights is not None:
+            kind = ClassWeightedQuantiles
+        return kind(self.task, self.guarantee, self.data)
