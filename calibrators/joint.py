@@ -18,6 +18,5 @@ for calibrator in (
 ):
     calibrator.fit(predicted[:200], y_rest[:200])
     coverage = calibrator.evaluate(predicted[200:], y_rest[200:]).measured
-    print(
-        f"{calibrator}: {coverage:.0%} covered, volume {calibrator.predict(predicted).volume[0]:,.0f}"
-    )
+    volume = calibrator.predict(predicted).volume[0]
+    print(f"{calibrator}: {coverage:.0%} covered, volume {volume:,.0f}")

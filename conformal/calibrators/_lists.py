@@ -74,7 +74,12 @@ class ListFilter(BaseCalibrator[ListState]):
         elif self.max_false_share is not None:
             kept = f"items of which at most {kit.percent(self.max_false_share)} are false, or none"
         else:
-            kept = f"at most {self.max_false} of their false items, and perhaps nothing at all"
+            kept = (
+                f"at most {self.max_false} of their false items"
+                if self.max_false
+                else "no false item"
+            )
+            kept += ", and perhaps nothing at all"
         state = getattr(self, "state_", None)
         return kit.exact_promise(
             f"{kit.percent(1 - self.alpha)} of new lists keep {kept}",
