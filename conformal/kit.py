@@ -16,10 +16,12 @@ from conformal._inputs.finite import ONLY_NAN, Finite, flag_column
 from conformal._inputs.groups import Groups, read_groups
 from conformal._inputs.lists import Lists, read_list_flags, read_lists
 from conformal._inputs.names import column_order
+from conformal._kernels.rounding import EPSILON
 from conformal._options import Level
 from conformal._reports.coverage import coverage_report
 from conformal._reports.promises import exact_promise, percent
 from conformal._reports.rates import rate_report
+from conformal._reports.rules import cut, rule_of
 from conformal._stats.findings import falls_with_label, warn_of_floor
 from conformal._stats.ranks import Target
 from conformal._typing import ArrayLike, BoolArray, FloatArray, IntArray, LabelArray
@@ -31,11 +33,14 @@ __all__ = [
     "Level",
     "Lists",
     "ScoreName",
+    "allowance_for_rounding",
     "conformal_ranks",
     "coverage_report",
+    "cut",
     "exact_promise",
     "falls_with_label",
     "percent",
+    "precision_of",
     "rate_report",
     "read_column",
     "read_flags",
@@ -46,6 +51,7 @@ __all__ = [
     "read_probabilities",
     "read_table",
     "refuse_rows",
+    "rule_of",
     "split_rows",
     "warn",
     "warn_of_floor",
@@ -103,7 +109,7 @@ def read_table(
         name: What errors call it.
         n_rows: How many rows it must have.
         columns: What this returned at `fit`. A frame's columns are then matched by name.
-        like: Or else what this returned for another argument, whose columns these go with.
+        like: What this returned for another argument, whose columns these go with.
 
     Returns:
         A new float64 array of shape (n, d), and the names of its columns, or else their numbers.
@@ -111,15 +117,20 @@ def read_table(
     numbers = as_numbers(value, name)
     values = Finite.read(numbers, name).values
     table, names = as_columns(values), numbers.names
+    aliases = tuple(like or ()) or None
     width = len(columns or like or range(table.shape[1]))
     table = table if len(table) else table.reshape(0, width)
     wanted = (len(table) if n_rows is None else n_rows, width)
     if values.ndim > 2 or table.shape != wanted:
+        if values.shape == (width,):
+            raise ValueError(f"{name} has shape {values.shape}. For one row, pass a batch of one.")
         raise ValueError(f"{name} has shape {values.shape}, but must have shape {wanted}.")
     if columns is None:
-        order = column_order(name, names, None, tuple(like or ()) or None) or list(range(width))
+        order = column_order(name, names, None, aliases) or list(range(width))
         return table[:, order], tuple((names or like or range(width))[at] for at in order)
-    return table[:, column_order(name, names, tuple(columns)) or slice(None)], tuple(columns)
+    return table[:, column_order(name, names, tuple(columns), aliases) or slice(None)], tuple(
+        columns
+    )
 
 
 def read_flags(value: ArrayLike, name: str, *, n_rows: int | None = None) -> BoolArray:
@@ -171,6 +182,37 @@ def read_probabilities(
     except (ValueError, TypeError) as error:
         raise type(error)(str(error).replace("y_pred", name)) from None
     return probs.astype(float, copy=False), batch.y_true
+
+
+def precision_of(value: ArrayLike) -> float:
+    """Say how finely an argument's numbers are stored. Keep that in the state.
+
+    Args:
+        value: What the user passed.
+
+    Returns:
+        The relative step of its float type; that of float64 for anything else.
+    """
+    try:
+        return EPSILON[as_numbers(value, "value").precision]
+    except (TypeError, ValueError):
+        return EPSILON["float64"]
+
+
+def allowance_for_rounding(y_pred: ArrayLike, of_y_pred: float, of_y_true: float) -> float:
+    """Say by what share to widen a result, so that ties survive a change of precision.
+
+    Args:
+        y_pred: What the user has passed now.
+        of_y_pred: The precision of `y_pred` at `fit`.
+        of_y_true: That of the true values at `fit`.
+
+    Returns:
+        The share; zero if nothing was rounded differently.
+    """
+    now = precision_of(y_pred)
+    of_outputs = max(now, of_y_pred) if now != of_y_pred else 0.0
+    return of_outputs + (of_y_true if of_y_true > EPSILON["float64"] else 0.0)
 
 
 def refuse_rows(is_faulty: BoolArray, name: str, problem: str, advice: str) -> None:

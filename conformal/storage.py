@@ -7,14 +7,13 @@ from conformal._format import archive
 from conformal._format.header import ScoreRecord, plain
 from conformal._format.values import Part, with_leaves_changed
 from conformal._typing import File
-from conformal.calibrators._base import BaseCalibrator
 from conformal.calibrators._registry import saved_class
 from conformal.scores._base import Score
 from conformal.scores._registry import from_record
 
 __all__ = ["load"]
 
-C = TypeVar("C", bound=BaseCalibrator[Any])
+C = TypeVar("C")
 
 
 @overload

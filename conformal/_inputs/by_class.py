@@ -7,7 +7,8 @@ import numpy as np
 
 from conformal._errors import preview
 from conformal._inputs.finite import Finite
-from conformal._inputs.labels import Labels
+from conformal._inputs.frames import columns_of
+from conformal._inputs.labels import Labels, read_labels
 from conformal._inputs.names import find_names, spelling
 from conformal._typing import Array
 
@@ -19,14 +20,23 @@ def read_by_class(given: Any, name: str) -> ByClass:
     labels = None
     if isinstance(given, Mapping):
         labels, given = list(given), list(given.values())
-    elif hasattr(given, "iloc") and given.index.tolist() != list(range(len(given))):
+    elif hasattr(given, "iloc") and not _is_bare(given):
         labels = given.index.tolist()  # value_counts sorts by count, and not by class
+    elif (table := columns_of(given)) and len(table.columns) == 2:  # polars' value_counts
+        labels, given = read_labels(table.columns[0], name).tolist(), table.columns[1]
     values = Finite.column(given, name).values
     if (values < 0).any() or not values.any():
         raise ValueError(f"{name} has negative values, or only zeros. Give each class its own.")
     if labels is None:
         return tuple(values.tolist())
     return dict(zip(Labels.of(labels).items, values.tolist(), strict=True))
+
+
+def _is_bare(series: Any) -> bool:
+    """Whether the index only numbers the values."""
+    is_counts = getattr(series, "name", None) in ("count", "proportion")
+    is_default = type(series.index).__name__ == "RangeIndex" and series.index.step == 1
+    return is_default and not is_counts and series.index.start == 0
 
 
 def in_class_order(by_class: ByClass, classes: tuple[Any, ...], name: str) -> Array:

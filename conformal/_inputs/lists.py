@@ -14,6 +14,7 @@ from conformal._inputs import frames
 from conformal._inputs.containers import as_numbers
 from conformal._inputs.finite import rounded
 from conformal._inputs.labels import read_labels
+from conformal._inputs.names import column_order
 from conformal._kernels.noise import hash_ids, hash_items, hash_lists, uniform
 from conformal._kernels.rounding import coarsest
 from conformal._typing import Array, ArrayLike, BoolArray, FloatArray, IntArray
@@ -28,12 +29,14 @@ class Lists:
         lengths: The number of items in each list.
         precision: The float type that they came in, such as "float32".
         is_table: Whether they came as a 2-D array or a frame.
+        columns: The names of that frame's columns.
     """
 
     values: FloatArray
     lengths: IntArray
     precision: str
     is_table: bool
+    columns: tuple[Any, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -76,17 +79,22 @@ class Lists:
             of_lists = hash_ids(read_labels(ids, "ids", len(self)))
         return np.asarray(uniform(hash_items(of_lists[self.owners], self.places), seed), float)
 
-    def comparable(self, numbers: FloatArray, precision: str) -> FloatArray:
-        """Round numbers so that those of these lists, and those of another precision, tie alike.
+    def compare(self, cuts: FloatArray, precision: str) -> tuple[BoolArray, BoolArray]:
+        """Compare the values with cuts, so that ties survive a change of precision.
 
         Args:
-            numbers: The values, or what they are compared with.
+            cuts: One for each item.
             precision: That of the lists at `fit`.
 
         Returns:
-            The numbers in the coarser of the two precisions.
+            Flags of the items that are above their cut, and of those that tie with it.
         """
-        return np.asarray(rounded(numbers, coarsest(self.precision, precision)), float)
+        coarser = coarsest(self.precision, precision)
+        values, cuts = rounded(self.values, coarser), rounded(cuts, coarser)
+        # A tensor's tolist() turns 0.9 into 0.8999999761581421, with no dtype to show for it.
+        is_tied = (values == rounded(cuts, "float32")) | (cuts == rounded(values, "float32"))
+        is_tied |= values == cuts
+        return (values > cuts) & ~is_tied, is_tied
 
     def split(self, by_item: Array) -> Any:
         """Give something of each item the form that the lists came in.
@@ -113,6 +121,8 @@ def read_lists(value: ArrayLike, name: str) -> Lists:
     Returns:
         The lists.
     """
+    if hasattr(value, "ngroups"):
+        raise ValueError(f"{name} is a group-by. Pass {name}.agg(list).")
     rows = _as_rows(value)
     if rows is None:
         numbers = as_numbers(value, name)
@@ -120,7 +130,7 @@ def read_lists(value: ArrayLike, name: str) -> Lists:
         if table.ndim != 2 and table.size:
             raise ValueError(f"{name} has shape {table.shape}. {_ONE_LIST_A_ROW}")
         lengths = np.full(len(table), table.shape[-1])
-        lists = Lists(table.astype(float).ravel(), lengths, numbers.precision, is_table=True)
+        lists = Lists(table.astype(float).ravel(), lengths, numbers.precision, True, numbers.names)
     else:
         lists = _joined(rows, name)
     _refuse(lists, np.isnan(lists.values), name, "NaN or missing values", _LEAVE_OUT)
@@ -151,8 +161,10 @@ def read_list_flags(value: ArrayLike, name: str, *, like: Lists) -> BoolArray:
             f"{name} has a list of the wrong length in {describe_rows(is_other)}, such as "
             f"{lists.lengths[first]} labels for {like.lengths[first]} items. Give each item one."
         )
+    _refuse(lists, ~np.isin(lists.values, [0, 1]), name, "values other than 0 and 1", advice)
     is_true: BoolArray = lists.values == 1
-    _refuse(lists, ~is_true & (lists.values != 0), name, "values other than 0 and 1", advice)
+    if order := column_order(name, lists.columns, None, like.columns):
+        is_true = is_true.reshape(len(lists), -1)[:, order].ravel()
     return is_true
 
 

@@ -21,7 +21,7 @@ LAC = b""
 _LEVELS: tuple[Kernel, ...] = ("portable", "avx2", "avx512")
 _SCORES, _SETS, _SOFTMAX, _MOST_CLASSES = 0, 1, 2, 1 << 21
 # Enough work to be worth a thread, and little enough for an interrupt to be heard.
-_ENTRIES_OF_A_PART = 1 << 20
+_ENTRIES_OF_A_PART, _POINTS_OF_A_PART = 1 << 20, 1 << 18
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 _NOTHING, _NO_NOISE = np.empty(0), np.ones(1)
 
@@ -41,7 +41,7 @@ _native, level = _load()
 
 
 def kernel_in_use() -> Kernel:
-    """Say what computes the ranked scores, LAC and softmax on a CPU. All give the same bits.
+    """Say what computes the common scores, softmax and trees on a CPU. All give the same bits.
 
     The environment variable `CONFORMAL_KERNEL`, read on import, can ask for a slower one.
 
@@ -99,6 +99,53 @@ def softmax(logits: Array, temperature: float) -> Array | None:
         return None
     rows = Rows(logits, temperature=temperature)
     return _run(_SOFTMAX, LAC, rows, _NOTHING, np.empty(logits.shape))
+
+
+def absolute_errors(y_pred: Array, y_true: Array) -> Array | None:
+    if not (_are_points(y_pred) and _are_points(y_true)):
+        return None
+    errors = np.empty(len(y_pred))
+    return errors if _in_parts(_native.errors, [y_pred, y_true, errors]) else None
+
+
+def ends(y_pred: Array, reach: float) -> list[Array] | None:
+    if not _are_points(y_pred):
+        return None
+    found = [np.empty(len(y_pred)), np.empty(len(y_pred))]
+    return found if _in_parts(_native.ends, [y_pred, *found], reach) else None
+
+
+def leaves(trees: list[Array], X: Array) -> Array | None:
+    """`trees` are the arrays of trees.py, with the roots last. Threads share out the trees."""
+    if level is None:
+        return None
+    *nodes, roots = trees
+    found, step = (
+        np.empty((len(roots), len(X)), np.int32),
+        _POINTS_OF_A_PART // 8 // (len(X) + 1) + 1,
+    )
+
+    def run_part(part: int) -> bool:
+        own = slice(part * step, (part + 1) * step)
+        return bool(_native.leaves(*nodes, roots[own], X, found[own], X.shape[1]))
+
+    n_parts = -(-len(roots) // step)
+    return found if (run_part(0) if n_parts == 1 else all_in_threads(run_part, n_parts)) else None
+
+
+def _are_points(values: Array) -> bool:
+    is_column = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype == float
+    return is_column and takes(values[:, None])
+
+
+def _in_parts(work: Any, arrays: list[Array], *settings: float) -> bool:
+    step, n_rows = _POINTS_OF_A_PART, len(arrays[0])
+    if n_rows <= step:
+        return bool(work(*arrays, *settings))
+    return all_in_threads(
+        lambda part: work(*(a[part * step : (part + 1) * step] for a in arrays), *settings),
+        -(-n_rows // step),
+    )
 
 
 def _run(kind: int, formula: bytes, rows: Rows, targets: Array, out: Array) -> Array | None:

@@ -66,9 +66,10 @@ class Intervals(Result):
     def volume(self) -> FloatArray:
         """The product of each row's widths: 0 if any is 0."""
         xp, widths = namespace(self.lower), as_columns(self.width)
-        volume: FloatArray = xp.prod(
-            xp.where((widths == 0).any(axis=1)[:, None], 0, widths), axis=1
-        )
+        with np.errstate(over="ignore"):
+            volume: FloatArray = xp.prod(
+                xp.where((widths == 0).any(axis=1)[:, None], 0, widths), axis=1
+            )
         return volume
 
     @property

@@ -31,6 +31,11 @@ class Cut(NamedTuple):
         strict = self.above if math.isinf(self.above) else math.nextafter(self.above, math.inf)
         return max(self.at_least, strict)
 
+    @property
+    def comparison(self) -> tuple[str, float]:
+        """The operator and the value of the bound that decides."""
+        return (">", self.above) if self.above >= self.at_least else (">=", self.at_least)
+
 
 class Tally:
     """How many rows, and how many errors, any threshold accepts. Costs one sort."""

@@ -29,6 +29,8 @@ from conformal._inputs.batch import Batch, Block, Output
 from conformal._inputs.containers import Numbers
 from conformal._inputs.names import OutputNames
 from conformal._inputs.schema import Schema
+from conformal._kernels import compiled
+from conformal._kernels.rounding import nudge_up
 from conformal._results.basis import Basis
 from conformal._results.boxes import Boxes
 from conformal._results.ends import comparable
@@ -39,12 +41,8 @@ from conformal._tasks.inversion import Curve
 from conformal._tasks.outputs import deliver, refuse_nan, require_result, returned_scores
 from conformal._tasks.precision import warn_if_too_coarse
 from conformal._tasks.task import PValues, Task
-from conformal._tasks.thresholds import Thresholds, nested
+from conformal._tasks.thresholds import Thresholds, ThresholdTable, nested
 from conformal._typing import Array, ArrayLike
-
-if TYPE_CHECKING:
-    pass
-
 
 if TYPE_CHECKING:
     from conformal.scores._base import RegressionScore  # noqa: F401
@@ -85,6 +83,10 @@ class IntervalTask(Task["RegressionScore"]):
         return [[c for claim in components for c in claim]] if self.options.joint else components
 
     def score_truth(self, batch: Batch) -> Array:
+        if self._is_compiled:
+            scores = compiled.absolute_errors(batch.values, batch.y_true)
+            if scores is not None:
+                return scores
         return self._apply(self.components, batch, self.scores_shape(0)[1:])
 
     def plain_scores(self, batch: Batch) -> Array:
@@ -95,7 +97,9 @@ class IntervalTask(Task["RegressionScore"]):
         batch, output = thresholds.admit(batch), Output(self.schema.target_shape)
         if batch.rounding:
             self.warn_if_inflated(batch, thresholds)
-        ends = batch.collect(lambda block: self.ends(block, thresholds.of(block)), output, output)
+        ends = self._compiled_ends(batch, thresholds) or batch.collect(
+            lambda block: self.ends(block, thresholds.of(block)), output, output
+        )
         return self.wrap(batch, ends, thresholds.basis)
 
     def predict_levels(self, batch: Batch, levels: Sequence[Thresholds]) -> list[Intervals | Boxes]:
@@ -214,6 +218,19 @@ class IntervalTask(Task["RegressionScore"]):
             centred=self.score.input == "box",
             nearest=self.domain.nearest,
         )
+
+    @cached_property
+    def _is_compiled(self) -> bool:
+        is_plain = not self.tails and self.domain == Domain.of(None, False)
+        return is_plain and self.score.__conformal_is_absolute_error__
+
+    def _compiled_ends(self, batch: Batch, thresholds: Thresholds) -> list[Array] | None:
+        """Go from raw rows to ends in one pass, where all rows have one threshold."""
+        if not self._is_compiled or batch.rounding or not isinstance(thresholds, ThresholdTable):
+            return None
+        if thresholds.groups is not None or type(thresholds.values) is not np.ndarray:
+            return None
+        return compiled.ends(batch.values, float(nudge_up(thresholds.values[0, 0])))
 
     def _widen(self, block: Block, lower: Array, upper: Array) -> tuple[Array, Array]:
         """Rounding acts on the values, not on the score, so that is where the allowance goes."""

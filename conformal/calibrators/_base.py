@@ -119,6 +119,17 @@ class BaseCalibrator(ABC, Generic[State]):
     def check_options(self) -> None:
         """Override this to refuse options that do not go together. The constructor calls it."""
 
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, where it is a few numbers. See "Handing a rule over".
+
+        Returns:
+            The score, the options, and each cut with its operator. `load` does not read it.
+        """
+        raise TypeError(
+            f"The answers of a {type(self).__name__} depend on its calibration rows, or on more than "
+            "a few numbers, so it has no rule. Use save and conformal.load, and serve it in Python."
+        )
+
     def save(self, path: File) -> None:
         """Write one file for `conformal.load` to read. A failure leaves any old file as it was.
 
@@ -128,22 +139,7 @@ class BaseCalibrator(ABC, Generic[State]):
         self.__conformal_write__(path, self._settled())
 
     def __conformal_write__(self, path: File, state: Any) -> None:
-        header, arrays = self._dump(state, for_file=True)
-
-        def stowed(value: Any) -> Any:
-            if isinstance(value, BaseCalibrator):
-                value.__conformal_write__(buffer := io.BytesIO(), value.__conformal_core__().state)
-                part, value = Part(f"file-{len(arrays)}"), np.frombuffer(buffer.getvalue(), "u1")
-            elif is_numeric_array(value):
-                part = Part(f"array-{len(arrays)}")
-            else:
-                return value
-            arrays[part.name] = value
-            return part
-
-        for field in "options", "state", "attributes":
-            header[field] = with_leaves_changed(header[field], stowed)
-        archive.write(path, header | {"arrays": list(arrays)}, arrays)
+        write_file(path, *self._dump(state, for_file=True))
 
     def __conformal_core__(self) -> Core:
         """Let the library's other parts, such as `conformal.dask`, work on the state."""
@@ -255,6 +251,25 @@ class BaseCalibrator(ABC, Generic[State]):
     def _restore_state(self, saved: Saved, task: Any) -> State:
         given = dict.fromkeys(self._kept_elsewhere, task)
         return cast(State, restore_fields(self._state_type, saved, **given))
+
+
+def write_file(path: File, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+    """Write a header, of which any array or calibrator becomes a part of the file."""
+
+    def stowed(value: Any) -> Any:
+        if isinstance(value, BaseCalibrator):
+            value.__conformal_write__(buffer := io.BytesIO(), value.__conformal_core__().state)
+            part, value = Part(f"file-{len(arrays)}"), np.frombuffer(buffer.getvalue(), "u1")
+        elif is_numeric_array(value):
+            part = Part(f"array-{len(arrays)}")
+        else:
+            return value
+        arrays[part.name] = value
+        return part
+
+    for field in "options", "state", "attributes":
+        header[field] = with_leaves_changed(header[field], stowed)
+    archive.write(path, header | {"arrays": list(arrays)}, arrays)
 
 
 def options_as(kind: type[T], calibrator: BaseCalibrator[Any]) -> T:

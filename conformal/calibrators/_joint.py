@@ -29,6 +29,8 @@ class JointState(NamedTuple):
     n_calibration: int
     columns: tuple[Any, ...]
     true_columns: tuple[Any, ...]
+    sizes: Array  # the largest of each output
+    precisions: tuple[float, float]  # of y_pred and of y_true
 
 
 @built_in_calibrator
@@ -89,7 +91,11 @@ class JointCalibrator(BaseCalibrator[JointState]):
                 "Some output has errors far beyond those of the rows that train_share took, so the "
                 "regions are huge in the others. Add rows, or raise train_share."
             )
-        self.state_ = JointState(covariance, radius, len(rest), columns, true_columns)
+        largest = np.maximum(np.abs(predicted), np.abs(true)).max(axis=0)
+        precisions = kit.precision_of(y_pred), kit.precision_of(y_true)
+        self.state_ = JointState(
+            covariance, radius, len(rest), columns, true_columns, largest, precisions
+        )
         return self
 
     def predict(self, y_pred: ArrayLike) -> Intervals | Ellipsoids | Any:
@@ -103,14 +109,21 @@ class JointCalibrator(BaseCalibrator[JointState]):
             `y_pred`, and both have a `volume`.
         """
         state = self.state_
-        center, _ = kit.read_table(y_pred, "y_pred", columns=state.columns)
+        center, _ = kit.read_table(y_pred, "y_pred", columns=state.columns, like=state.true_columns)
+        rounding = kit.allowance_for_rounding(y_pred, *state.precisions)
         basis: dict[str, Any] = {"alpha": self.alpha, "n_calibration": state.n_calibration}
         if self.shape == "ellipsoid":
-            return Ellipsoids(
-                center, state.covariance, state.radius, names=state.true_columns, **basis
-            )
+            covariance = state.covariance
+            if (
+                rounding and state.radius
+            ):  # an ellipsoid that holds this one, however rounding moves it
+                gaps, share = rounding * state.sizes / state.radius, rounding**0.5
+                covariance = (1 + share) * (covariance + np.diag(len(gaps) * gaps**2 / share))
+            return Ellipsoids(center, covariance, state.radius, names=state.true_columns, **basis)
         margins = state.radius * np.sqrt(np.diag(state.covariance))
-        center = center[:, 0] if len(margins) == 1 else center
+        margins = margins + rounding * (np.abs(center) + margins) if rounding else margins
+        if center.shape[1] == 1:
+            center, margins = center[:, 0], margins[..., 0]
         return Intervals(center - margins, center + margins, names=state.true_columns, **basis)
 
     def evaluate(self, y_pred: ArrayLike, y_true: ArrayLike) -> Report:
@@ -126,6 +139,16 @@ class JointCalibrator(BaseCalibrator[JointState]):
         regions = self.predict(y_pred)
         report = kit.coverage_report(self, regions, y_true)
         return replace(report, figures={"volume": float(regions.volume.mean())})
+
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The options, the "outputs", the "covariance" and the "radius", which is None if infinite.
+        """
+        state = self.state_
+        region = {"covariance": state.covariance, "radius": state.radius}
+        return kit.rule_of(self, None, [], outputs=state.true_columns, **region)
 
 
 def _covariance(errors: Array, sizes: Array) -> Array:

@@ -206,6 +206,23 @@ class ListFilter(BaseCalibrator[ListState]):
             counted="lists",
         )
 
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The options, and for each group the cut that an item's score must pass.
+        """
+        state = self.state_
+        if self.rand:
+            raise ValueError(
+                "Ties are broken by a noise, which no rule of a few numbers can. Pass rand=False."
+            )
+        cuts = [
+            {"group": group} | kit.cut(">=" if self.min_true else ">", bound, state.precision)
+            for group, bound in zip(state.groups.labels or [None], state.cuts[:, 0], strict=True)
+        ]
+        return kit.rule_of(self, "scores", cuts, groups=state.groups.labels)
+
     def _noise(self, lists: kit.Lists, ids: ArrayLike | None) -> Array:
         return lists.noise(self.seed, ids) if self.rand else np.zeros(len(lists.values))
 
@@ -235,10 +252,10 @@ class ListFilter(BaseCalibrator[ListState]):
         if (ids is not None) != state.has_ids:
             raise ValueError("Pass ids to every call or to none, so that all lists fare alike.")
         cut, noise_at_cut = state.cuts[codes[lists.owners]].T
-        scores, cut = (lists.comparable(each, state.precision) for each in (lists.values, cut))
+        is_above, is_tied = lists.compare(cut, state.precision)
         noise = self._noise(lists, ids)
         wins_tie = noise >= noise_at_cut if self.min_true else noise > noise_at_cut
-        return (scores > cut) | (scores == cut) & wins_tie
+        return np.where(is_tied, wins_tie, is_above)
 
     def _warn_of_findings(self, lists: kit.Lists, flags: Array, kept: Array, codes: Array) -> None:
         if self.min_true:

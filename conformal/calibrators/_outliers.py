@@ -27,6 +27,7 @@ from conformal._inputs.per_row import (
     without_none,
 )
 from conformal._options import Level, read_level
+from conformal._reports import rules
 from conformal._reports.promises import exact_promise, percent
 from conformal._reports.rates import rate_report
 from conformal._reports.report import Report
@@ -213,6 +214,23 @@ class OutlierDetector(BaseCalibrator[OutlierState]):
             delta=self._options.delta,
             share_kept=1 - flags.mean(),
         )
+
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The options, and for each group the cut beyond which `scores` are flagged.
+        """
+        state, operator = self.state_, ">" if self._sign > 0 else "<"
+        bounds = state.sorted_in(state.precision).thresholds(
+            Target(self.alpha, self._options.delta)
+        )
+        cuts = [
+            {"group": group} | rules.cut(operator, self._sign * bound, state.precision)
+            for group, bound in zip(state.groups or [None], bounds.tolist(), strict=True)
+        ]
+        groups = state.groups or []
+        return rules.rule_of(self, "scores", cuts, groups=groups, precision=state.precision)
 
     @property
     def _sign(self) -> int:

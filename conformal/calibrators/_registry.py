@@ -1,7 +1,8 @@
 """Calibrator classes by the names that files know them by."""
 
+import importlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from conformal._errors import names_misspelt_keywords
 from conformal._format.header import Header
@@ -53,11 +54,13 @@ def built_in_calibrator(cls: Kind) -> Kind:
     return _registered(cls, SavedName(cls.__name__, built_in=True))
 
 
-def saved_class(header: Header, path: File) -> type[BaseCalibrator[Any]]:
+def saved_class(header: Header, path: File) -> type[Any]:
     """Return the class that a file names. A user's and a built-in are never mistaken."""
     name = SavedName(header.calibrator, header.built_in)
     if name in _classes:
         return _classes[name]
+    if name == ("LearnedCalibrator", True):  # a scikit-learn estimator, which needs its extra
+        return cast(type, importlib.import_module("conformal.sklearn").LearnedCalibrator)
     if name.built_in:
         raise ValueError(
             f"{path} holds a {name.name!r}, which this release lacks. Upgrade conformal."

@@ -11,6 +11,7 @@ from conformal._arrays import to_numpy
 from conformal._backends import under_any_settings
 from conformal._inputs.batch import Batch, Block, Output
 from conformal._options import Level, only_one
+from conformal._reports import rules
 from conformal._reports.promises import exact, exchangeable, percent
 from conformal._reports.rates import rate_report
 from conformal._reports.report import Report
@@ -253,6 +254,20 @@ class Rejector(ScoreCalibrator[RejectorState]):
             counted="accepted rows",
         )
         return replace(report, n_calibration=n)
+
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The score, the options, and the cut that `confidence` must pass.
+        """
+        state = self.state_
+        classes = state.task.classes.items if state.task else self._options.classes
+        rule = rules.rule_of(
+            self, "confidence", [rules.cut(*state.cut.comparison)], classes=classes
+        )
+        rule["options"]["temperature"] = self._spec.options.temperature  # from to_rejector
+        return rule
 
     def _read(self, state: RejectorState | None, y_pred: ArrayLike) -> tuple[SetTask, Batch]:
         if state is None or state.task is None:

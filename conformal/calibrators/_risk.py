@@ -18,6 +18,7 @@ from conformal._inputs.names import column_order
 from conformal._inputs.per_row import PerRow
 from conformal._inputs.suspects import warn_if_probabilities
 from conformal._options import Level
+from conformal._reports import rules
 from conformal._reports.promises import exact, exchangeable, percent
 from conformal._reports.rates import rate_report
 from conformal._reports.report import Report
@@ -185,6 +186,15 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
         batch = state.task.read(replace(numbers, values=numbers.values.reshape(-1), names=None))
         mask = cast(PredictionSets, state.task.predict(batch, table)).mask
         return cast(BoolArray, namespace(mask).array(mask[:, 1]).reshape(numbers.values.shape))
+
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The score, the options, and the cut at or below which an entry's score is kept.
+        """
+        rules.refuse_noise(self.score)
+        return rules.rule_of(self, "score", [rules.cut("<=", self.threshold_)])
 
     def evaluate(self, y_pred: ArrayLike, y_true: ArrayLike) -> Report:
         """Measure the false-negative rate on new labelled rows.

@@ -13,6 +13,7 @@ from conformal._format.header import Precision
 from conformal._inputs.finite import Finite, flag_column, rounded
 from conformal._kernels.rounding import coarsest
 from conformal._options import Level, complement, only_one
+from conformal._reports import rules
 from conformal._reports.promises import exact, exchangeable, percent
 from conformal._reports.rates import discovery_report, rate_report
 from conformal._reports.report import Report
@@ -204,6 +205,21 @@ class Selector(BaseCalibrator[SelectorState]):
             counted=counted,
         )
         return replace(report, n_calibration=state.n)
+
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The options, and the cut that `y_pred` must pass.
+        """
+        state = self.state_
+        if self._options.fdr is not None:
+            raise ValueError(
+                "With fdr each batch has its own cut, which needs the calibration rows. Ask for a "
+                "precision, or use save and conformal.load."
+            )
+        own = rules.cut(*state.cut.comparison, state.precision)
+        return rules.rule_of(self, "y_pred", [own], precision=state.precision)
 
     @property
     def _delta(self) -> Any:

@@ -24,6 +24,7 @@ class SurvivalState(NamedTuple):
     factor: float
     n_calibration: int
     had_probabilities: bool
+    precisions: tuple[float, float]  # of y_pred and of time
 
 
 @built_in_calibrator
@@ -98,7 +99,8 @@ class SurvivalCalibrator(BaseCalibrator[SurvivalState]):
             )
         if kit.falls_with_label(-predicted, weights > 0):
             kit.warn(
-                "y_pred is higher for early events. Pass predicted times, and not risk scores."
+                "y_pred is higher for early events. Pass predicted times, and not risk scores; and "
+                "check that observed is true for an event."
             )
         events = events[np.argsort(times[events] / predicted[events], kind="stable")]
         new_weight = weights[events[: math.ceil(self.alpha * len(times))]].mean()
@@ -112,7 +114,9 @@ class SurvivalCalibrator(BaseCalibrator[SurvivalState]):
                 "bound is then zero. Add rows or raise alpha."
             )
             factor = 0.0
-        self.state_ = SurvivalState(factor, len(times), uncensored_probability is not None)
+        precisions = kit.precision_of(y_pred), kit.precision_of(time)
+        has_chances = uncensored_probability is not None
+        self.state_ = SurvivalState(factor, len(times), has_chances, precisions)
         return self
 
     def predict(self, y_pred: ArrayLike) -> Intervals:
@@ -125,7 +129,9 @@ class SurvivalCalibrator(BaseCalibrator[SurvivalState]):
             Intervals whose `lower` is the bound, and which have no upper end.
         """
         state = self.state_
-        lower = np.minimum(state.factor * self._read_predictions(y_pred), self.horizon)
+        predicted = self._read_predictions(y_pred)
+        factor = state.factor * (1 - kit.allowance_for_rounding(y_pred, *state.precisions))
+        lower = np.minimum(factor * predicted, self.horizon)
         upper = np.full(len(lower), np.inf)
         return Intervals(lower, upper, alpha=self.alpha, n_calibration=state.n_calibration)
 
@@ -167,13 +173,24 @@ class SurvivalCalibrator(BaseCalibrator[SurvivalState]):
             counted="effective rows",
         )
 
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The options, and the "factor". That is None if every bound is the horizon.
+        """
+        return kit.rule_of(self, None, [], factor=self.factor_)
+
     def _read_predictions(self, y_pred: Any) -> Array:
         if isinstance(y_pred, float):  # what lifelines gives for one row
             y_pred = [y_pred]
-        elif isinstance(y_pred, np.ndarray | list) and len(y_pred) and callable(y_pred[0]):
-            y_pred = [
-                curve.x[curve(curve.x) <= 1 - self.alpha].min(initial=np.inf) for curve in y_pred
-            ]
+        elif np.ndim(y_pred) == 2 and np.shape(y_pred)[1] > 1:
+            raise ValueError(
+                f"y_pred has shape {np.shape(y_pred)}. Pass one time a row, such as lifelines' "
+                "predict_percentile, or scikit-survival's curves without return_array."
+            )
+        elif np.ndim(y_pred) == 1 and callable(next(iter(y_pred), None)):
+            y_pred = [_time_of_quantile(curve, self.alpha) for curve in y_pred]
         predicted = kit.read_column(y_pred, "y_pred", infinite=True)
         advice = "Pass predicted times, and not risk scores or the logs of times."
         kit.refuse_rows(predicted <= 0, "y_pred", "values at or below zero", advice)
@@ -189,7 +206,7 @@ class SurvivalCalibrator(BaseCalibrator[SurvivalState]):
             chances = kit.read_column(given, name, n_rows=len(times))
             advice = "Pass each row's chance of still being followed just before its time."
             kit.refuse_rows((chances < 0) | (chances > 1), name, "values outside [0, 1]", advice)
-            if np.isin(chances, [0, 1]).all() and not (chances.all() and is_event.all()):
+            if np.isin(chances, [0, 1]).all() and not (chances.all() and least == 1):
                 raise ValueError(f"{name} holds only booleans, as observed does. {advice}")
             least = min(least, chances[is_counted].min(initial=1))
         if least < _LEAST_FOLLOWED:
@@ -200,12 +217,20 @@ class SurvivalCalibrator(BaseCalibrator[SurvivalState]):
         return np.divide(1, chances, out=np.zeros(len(times)), where=is_counted)
 
 
+def _time_of_quantile(curve: Any, share: float) -> float:
+    surviving = curve(curve.x)
+    if surviving[-1] > surviving[0]:
+        raise ValueError("y_pred has curves that rise. Pass survival functions, and not hazards.")
+    return float(curve.x[surviving <= 1 - share].min(initial=np.inf))
+
+
 def _read_outcomes(time: Any, observed: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
     if not n_rows:
         raise ValueError("There are no rows. Pass some held-out rows.")
     fields = list(getattr(getattr(time, "dtype", None), "names", None) or ())
     if len(fields) == 2:
-        time, observed = time[fields[1]], time[fields[0]] if observed is None else observed
+        flags, durations = sorted(fields, key=lambda name: time.dtype[name].kind != "b")
+        time, observed = time[durations], time[flags] if observed is None else observed
     if observed is None:
         raise TypeError(
             "Pass observed: true where the event was seen, and false if it is censored."

@@ -210,6 +210,9 @@ class RegressionScore(Score):
     Only `score` must be written. Without `interval` or `tail_end`, the ends are searched for.
     """
 
+    # The compiled kernel knows |y - pred|.
+    __conformal_is_absolute_error__: ClassVar[bool] = False
+
     @property
     def has_separate_tails(self) -> bool:
         """Whether each tail gets a threshold of its own, at half of alpha."""

@@ -1,17 +1,18 @@
 """Learns two quantiles of a model's errors, as the mean of three learners that err differently.
 
 Each learner also predicts its own rows without having seen them. Those predictions decide how far
-to trust it over a constant. What is learned is plain data, so that a pickle names no private class.
+to trust it over a constant. The default learner ends as plain data, which a file can hold.
 """
 
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import KFold
 
 from conformal._typing import Array
+from conformal.sklearn import _plain_trees as plain
 from conformal.sklearn import _quantile_forest as forests
 from conformal.sklearn._helpers import aim_at_quantile, predictions
 
@@ -48,10 +49,21 @@ def quantiles(learned: Learned, X: Array) -> Array:
     return constant + learned["trust"] * (found - constant)
 
 
+def upgraded(learned: Learned) -> Learned:
+    """Release 0.2 kept the default learner as scikit-learn's own objects."""
+    if "bias" not in learned or "boosters" in learned:
+        return learned
+    old, new = learned["values"], {name: part for name, part in learned.items() if name != "folds"}
+    new["values"] = {"forest": plain.of_forest(old["forest"]), "targets": old["targets"]}
+    new["values"] |= forests.plain_members(old["members"])
+    new |= {name: plain.of_forest(learned[name]) for name in ("bias", "spread")}
+    return new | {"boosters": _plain_boosters(learned["folds"])}
+
+
 def _learn_ensemble(X: Array, errors: Array, levels: Array, seed: int) -> tuple[Learned, Array]:
     # A forest of the values themselves knows where they cannot go, such as below zero.
-    values = forests.grow(X, X[:, -1] + errors, seed)
-    by_values = forests.quantiles(values, X, levels, own_rows=True) - X[:, -1:]
+    values, own_rows = forests.grow(X, X[:, -1] + errors, seed)
+    by_values = forests.quantiles(values, X, levels, own_rows) - X[:, -1:]
     # The other two learn what is left after the model's bias.
     bias, shift = _forest(X, errors, 2, seed)
     X, rest = np.c_[X, X[:, -1] + shift], errors - shift
@@ -61,21 +73,27 @@ def _learn_ensemble(X: Array, errors: Array, levels: Array, seed: int) -> tuple[
         max_leaf_nodes=12, max_features=0.5, max_bins=63, early_stopping=False, random_state=seed
     )
     folds, boosted = _learn_by_folds(booster, X, rest, levels, seed)
-    parts = {"values": values, "bias": bias, "spread": spread, "shape": shape, "folds": folds}
+    parts = {"values": values, "bias": bias, "spread": spread, "shape": shape}
+    parts["boosters"] = _plain_boosters(folds)
     return parts, (by_values + 2 * shift[:, None] + size[:, None] * shape + boosted) / 3
 
 
 def _by_ensemble(learned: Learned, X: Array) -> Array:
     by_values = forests.quantiles(learned["values"], X, learned["levels"]) - X[:, -1:]
-    shift = learned["bias"].predict(X)
+    shift = plain.by_forest(learned["bias"], X)
     X = np.c_[X, X[:, -1] + shift]
-    scaled = learned["spread"].predict(X)[:, None] * learned["shape"]
-    return (by_values + 2 * shift[:, None] + scaled + _by_folds(learned["folds"], X)) / 3
+    scaled = plain.by_forest(learned["spread"], X)[:, None] * learned["shape"]
+    boosted = [[plain.by_booster(each, X) for each in fold] for fold in learned["boosters"]]
+    return (by_values + 2 * shift[:, None] + scaled + np.mean(boosted, axis=0).T) / 3
 
 
-def _forest(X: Array, y: Array, leaf: int, seed: int) -> tuple[ExtraTreesRegressor, Array]:
+def _plain_boosters(folds: list[Any]) -> list[Any]:
+    return [[plain.of_booster(model) for model in models] for models in folds]
+
+
+def _forest(X: Array, y: Array, leaf: int, seed: int) -> tuple[dict[str, Array], Array]:
     forest = forests.extra_trees(leaf, seed).set_params(oob_score=True).fit(X, y)
-    return forest, forest.oob_prediction_
+    return plain.of_forest(forest), forest.oob_prediction_
 
 
 def _learn_by_folds(

@@ -10,15 +10,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from conformal._arrays import without_wild
-from conformal._format.header import VERSION, require_known_version
+from conformal._format.header import VERSION, Header, plain, require_known_version
 from conformal._inputs.features import FeatureTable
 from conformal._inputs.finite import Finite
 from conformal._reports.coverage import judge, slab_features
 from conformal._reports.report import Report, as_json
 from conformal._results.intervals import Intervals
 from conformal._tasks.spec import ScoreSpec
-from conformal._typing import Array, ArrayLike
+from conformal._typing import Array, ArrayLike, File
 from conformal.calibrators import Calibrator
+from conformal.calibrators._base import write_file
 from conformal.scores import get_score
 from conformal.sklearn import _error_model
 from conformal.sklearn._helpers import aim_at_quantile, tail_of
@@ -163,6 +164,32 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         options = as_json(self.get_params(deep=False))
         return replace(report, promise=self.promise, options=options, n_calibration=inner.n_)
 
+    def save(self, path: File) -> None:
+        """Write one file for `conformal.load` to read, with any version of scikit-learn.
+
+        Args:
+            path: Exactly where to write it, with no suffix added; or an open binary file.
+        """
+        check_is_fitted(self)
+        if self.estimator is not None:
+            raise ValueError(
+                "A file holds only plain data, and your own estimator is a Python object. Leave "
+                "estimator out, or use joblib.dump and load it with the same scikit-learn."
+            )
+        options = self.get_params(deep=False)
+        if not isinstance(self.random_state, Real):
+            options["random_state"] = None  # a generator has moved on, and matters only to a refit
+        header = Header(
+            calibrator="LearnedCalibrator",
+            built_in=True,
+            options=options,
+            scoring=None,
+            state={"model": self._model, "calibrator": self.calibrator_},
+            arrays=[],
+            attributes={},
+        )
+        write_file(path, plain(header), {})
+
     def _rows_to_learn_from(self, n_rows: int) -> int:
         if not (isinstance(self.train_share, Real) and 0 < float(self.train_share) < 1):
             raise ValueError(f"train_share must be between 0 and 1, not {self.train_share!r}.")
@@ -174,8 +201,15 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
         return {**super().__getstate__(), "_format_version": VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if header := state.get("header"):  # from conformal.load
+            model, calibrator = header["state"]["model"], header["state"]["calibrator"]
+            vars(self).update(header["options"], _model=model, calibrator_=calibrator)
+            self.trust_ = model["trust"]
+            return
         state = dict(state)
         require_known_version(state.pop("_format_version"), "This pickle")
+        if "_model" in state:
+            state["_model"] = _error_model.upgraded(state["_model"])
         super().__setstate__(state)
 
 

@@ -1,15 +1,23 @@
 """A quantile regression forest (Meinshausen, 2006) on scikit-learn's extremely random trees."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.ensemble import ExtraTreesRegressor
 
 from conformal._typing import Array
+from conformal.sklearn import _plain_trees
 
 _TREES = 120
 _ROWS_AT_ONCE = 1024
+
+
+class OwnRows(NamedTuple):
+    """Of the rows that a forest grew on: the trees that did not draw each, and its target's place."""
+
+    unseen: Array
+    places: Array
 
 
 def extra_trees(leaf: int, seed: int) -> ExtraTreesRegressor:
@@ -18,54 +26,57 @@ def extra_trees(leaf: int, seed: int) -> ExtraTreesRegressor:
     )
 
 
-def grow(X: Array, y: Array, seed: int) -> dict[str, Any]:
+def grow(X: Array, y: Array, seed: int) -> tuple[dict[str, Any], OwnRows]:
     """Return the forest, with its rows' targets in ascending order and their leaves."""
     forest = extra_trees(3, seed).fit(X, y)
-    order = np.argsort(y, kind="stable")
-    return {
-        "forest": forest,
-        "targets": y[order],
-        "members": _leaves(forest, X[order]).T.tocsr(),
-        "order": order,
-    }
+    order, trees = np.argsort(y, kind="stable"), _plain_trees.of_forest(forest)
+    unseen = np.ones((len(X), _TREES), bool)
+    for tree, drawn in enumerate(forest.estimators_samples_):
+        unseen[drawn, tree] = False
+    members = _leaves(trees, X[order]).T.tocsr()
+    grown = {"forest": trees, "targets": y[order]} | plain_members(members)
+    return grown, OwnRows(unseen, np.argsort(order))
 
 
-def quantiles(grown: dict[str, Any], X: Array, levels: Array, *, own_rows: bool = False) -> Array:
+def plain_members(members: Any) -> dict[str, Array]:
+    """Return the rows of all leaves one after the other, and where each node's start."""
+    return {"members": members.indices.astype(np.int32), "starts": members.indptr.astype(np.int32)}
+
+
+def quantiles(grown: dict[str, Any], X: Array, levels: Array, own: OwnRows | None = None) -> Array:
     """Return (rows, levels) quantiles of the targets that share leaves with each row.
 
-    For the forest's `own_rows`, each goes by the trees that did not draw it, and not by itself.
+    Each of the forest's `own` rows goes by the trees that did not draw it, and not by itself.
     """
-    forest, members = grown["forest"], grown["members"]
-    sizes, place = np.diff(members.indptr), np.argsort(grown["order"])
-    unseen = np.ones((len(X), _TREES), bool) if own_rows else None
-    for tree, drawn in enumerate(forest.estimators_samples_ if unseen is not None else ()):
-        unseen[drawn, tree] = False  # type: ignore[index]
-    found = np.empty((len(X), len(levels)))
+    starts, targets, found = grown["starts"], grown["targets"], np.empty((len(X), len(levels)))
+    ones = np.ones(len(grown["members"]), np.int32)
+    members = csr_array((ones, grown["members"], starts), (len(starts) - 1, len(targets)))
     for start in range(0, len(X), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        leaves = _leaves(forest, X[rows])
+        leaves = _leaves(grown["forest"], X[rows])
+        sizes = starts[leaves.indices + 1] - starts[leaves.indices] - (own is not None)
         # Whole weights, so that a row's sums are exact whatever rows come before it.
-        leaves.data = 2**20 // np.maximum(sizes[leaves.indices] - own_rows, 1)
-        if unseen is not None:
-            leaves.data *= unseen[rows].ravel()
+        leaves.data = 2**20 // np.maximum(sizes, 1)
+        if own is not None:
+            leaves.data *= own.unseen[rows].ravel()
         weights = leaves @ members
         weights.sort_indices()
-        if own_rows:
-            weights.data[weights.indices == place[rows].repeat(np.diff(weights.indptr))] = 0
-        found[rows] = grown["targets"][_weighted_places(weights, levels)]
+        if own is not None:
+            weights.data[weights.indices == own.places[rows].repeat(np.diff(weights.indptr))] = 0
+        found[rows] = targets[_weighted_places(weights, levels)]
     return found
 
 
-def _leaves(forest: ExtraTreesRegressor, X: Array) -> Any:
+def _leaves(forest: dict[str, Array], X: Array) -> Any:
     """Return (rows, nodes of all trees) ones, where a row falls in a leaf."""
-    starts = np.cumsum([0, *(tree.tree_.node_count for tree in forest.estimators_)])
-    nodes = (forest.apply(X) + starts[:-1]).ravel()
-    pointers = np.arange(0, len(nodes) + 1, _TREES)
-    return csr_array((np.ones(len(nodes), np.int64), nodes, pointers), (len(X), starts[-1]))
+    nodes = _plain_trees.forest_leaves(forest, X).T.ravel()
+    pointers = np.arange(0, len(nodes) + 1, len(forest["roots"]), np.int32)
+    shape = len(X), len(forest["features"])
+    return csr_array((np.ones(len(nodes), np.int32), nodes, pointers), shape)
 
 
 def _weighted_places(weights: Any, levels: Array) -> Array:
-    totals = np.r_[0, np.cumsum(weights.data)]
+    totals = np.r_[0, np.cumsum(weights.data, dtype=np.int64)]
     before, after = totals[weights.indptr[:-1], None], totals[weights.indptr[1:], None]
     wanted = before + np.maximum(np.ceil((after - before) * levels), 1).astype(np.int64)
     return weights.indices[np.minimum(np.searchsorted(totals, wanted), len(weights.data)) - 1]

@@ -80,14 +80,24 @@ INLINE double score_of(Formula *formula, Above above, double p) {
     return last;
 }
 
-/* See softmax.py. x is at most zero. */
-INLINE double portable_exp(double x) {
-    const double shifted = x * 0x1.71547652b82fep0 + 0x1.8p52, k = shifted - 0x1.8p52;
-    const double r = x - k * 0x1.62e42feep-1 - k * 0x1.a39ef35793c76p-33;
-    double sum = 1.0 / 479001600;
-    sum = (((sum * r + 1.0 / 39916800) * r + 1.0 / 3628800) * r + 1.0 / 362880) * r + 1.0 / 40320;
-    sum = (((sum * r + 1.0 / 5040) * r + 1.0 / 720) * r + 1.0 / 120) * r + 1.0 / 24;
-    sum = (((sum * r + 1.0 / 6) * r + 1.0 / 2) * r + 1) * r + 1;
-    uint64_t bits = (uint64_t)bits_double(sum) + ((uint64_t)bits_double(shifted) << 52);
-    return as_double((int64_t)bits & -(int64_t)(x >= -708));
+/* See softmax.py. Each x is at most zero. Every term of the series waits for the one before, so
+ * several vectors go through it side by side. `n` is a constant, which keeps them in registers. */
+enum { MOST_SIDE_BY_SIDE = 48 };
+
+INLINE void portable_exp(double *restrict x, const int n) {
+    static const double series[] = {1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880, 1.0 / 40320,
+                                    1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1};
+    double shifted[MOST_SIDE_BY_SIDE], r[MOST_SIDE_BY_SIDE], sum[MOST_SIDE_BY_SIDE];
+    for (int i = 0; i < n; i++) {
+        shifted[i] = x[i] * 0x1.71547652b82fep0 + 0x1.8p52;
+        const double k = shifted[i] - 0x1.8p52;
+        r[i] = x[i] - k * 0x1.62e42feep-1 - k * 0x1.a39ef35793c76p-33;
+        sum[i] = 1.0 / 479001600;
+    }
+    for (int term = 0; term < 12; term++)
+        for (int i = 0; i < n; i++) sum[i] = sum[i] * r[i] + series[term];
+    for (int i = 0; i < n; i++) {
+        const uint64_t bits = (uint64_t)bits_double(sum[i]) + ((uint64_t)bits_double(shifted[i]) << 52);
+        x[i] = as_double((int64_t)bits & -(int64_t)(x[i] >= -708));
+    }
 }

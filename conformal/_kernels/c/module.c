@@ -69,12 +69,15 @@ INLINE bool are_probabilities(Summary seen, int n) {
 #define SIMD_MASK(name) name##_ps_mask
 #include "row.h"
 
-INLINE bool work(Job *job) { return job->is_double ? work_double(job) : work_float(job); }
-static bool work_portably(Job *job) { return work(job); }
+/* `width` is how many numbers go through exp at once: as many as the registers hold. */
+INLINE bool work(Job *job, const int width) {
+    return job->is_double ? work_double(job, width) : work_float(job, width);
+}
+static bool work_portably(Job *job) { return work(job, 12); }
 
 #if HAS_DISPATCH
-WITH_AVX2 static bool work_avx2(Job *job) { return work(job); }
-WITH_AVX512 static bool work_avx512(Job *job) { return work(job); }
+WITH_AVX2 static bool work_avx2(Job *job) { return work(job, 24); }
+WITH_AVX512 static bool work_avx512(Job *job) { return work(job, 48); }
 static bool (*const WORKERS[])(Job *) = {work_portably, work_avx2, work_avx512};
 
 static int best_level(void) {
@@ -171,12 +174,18 @@ static PyObject *run(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+#include "points.h"
+#include "trees.h"
+
 static PyObject *level_of_this_cpu(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(best_level());
 }
 
 static PyMethodDef FUNCTIONS[] = {
     {"run", run, METH_VARARGS, NULL},
+    {"errors", errors, METH_VARARGS, NULL},
+    {"ends", ends, METH_VARARGS, NULL},
+    {"leaves", leaves, METH_VARARGS, NULL},
     {"best_level", level_of_this_cpu, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

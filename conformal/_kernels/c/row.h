@@ -29,22 +29,25 @@ INLINE Summary TYPED(summarise)(const real *restrict row, int n, bool with_hash)
     return (Summary){TYPED(as)(TYPED(ordered)(least)), TYPED(as)(TYPED(ordered)(top)), total, hash};
 }
 
-/* Writes the probabilities, and returns the largest. */
-INLINE double TYPED(softmax)(const real *restrict row, int n, double top, double temperature,
-                             double *restrict p) {
+/* Writes the weights of a softmax, of which the largest is 1, and returns one over their sum. */
+INLINE double TYPED(weigh)(const real *restrict row, int n, double top, double temperature,
+                           double *restrict p, const int width) {
     if (temperature == 1)
         for (int i = 0; i < n; i++) p[i] = row[i] - top;
     else
         for (int i = 0; i < n; i++) p[i] = (row[i] - top) / temperature;
-    int64_t coarse = 0, fine = 0;
+    int done = 0;
+    for (; done + width <= n; done += width) portable_exp(p + done, width);
+    for (; done + 8 <= n; done += 8) portable_exp(p + done, 8);
+    for (; done < n; done++) portable_exp(p + done, 1);
+    /* Each term holds the bits of the number that rounds it, so those are taken off first. */
+    uint64_t coarse = (uint64_t)-n * bits_double(0x1.8p22), fine = (uint64_t)-n * bits_double(0x1.8p-8);
     for (int i = 0; i < n; i++) {
-        const double weight = p[i] = portable_exp(p[i]), shifted = weight + 0x1.8p22;
-        coarse += bits_double(shifted) - bits_double(0x1.8p22);
-        fine += bits_double(weight - (shifted - 0x1.8p22) + 0x1.8p-8) - bits_double(0x1.8p-8);
+        const double shifted = p[i] + 0x1.8p22;
+        coarse += (uint64_t)bits_double(shifted);
+        fine += (uint64_t)bits_double(p[i] - (shifted - 0x1.8p22) + 0x1.8p-8);
     }
-    const double scale = 1 / ((double)coarse * 0x1p-30 + (double)fine * 0x1p-60);
-    for (int i = 0; i < n; i++) p[i] *= scale;
-    return scale;
+    return 1 / ((double)(int64_t)coarse * 0x1p-30 + (double)(int64_t)fine * 0x1p-60);
 }
 
 INLINE Above TYPED(above)(const real *restrict p, int n, real bound) {
@@ -158,7 +161,7 @@ INLINE void TYPED(rule_out)(const Job *job, Py_ssize_t at, const real *restrict 
 }
 
 /* Returns false at the first row that may be invalid. NumPy then judges it, and words the error. */
-INLINE bool TYPED(work)(Job *job) {
+INLINE bool TYPED(work)(Job *job, const int width) {
     const int n = job->n_classes;
     for (Py_ssize_t at = 0; at < job->n_rows; at++) {
         const real *row = (const real *)job->rows + at * n;
@@ -174,7 +177,11 @@ INLINE bool TYPED(work)(Job *job) {
         }
         if (isnan(seen.least) || !isfinite(seen.top)) return false;
         double *p = job->kind == SOFTMAX ? (double *)job->out + at * n : job->probabilities;
-        const double top = TYPED(softmax)(row, n, seen.top, job->temperature, p);
+        const double top = TYPED(weigh)(row, n, seen.top, job->temperature, p, width);
+        if (job->kind == SCORES && p[job->labels[at]] == 1)
+            p[job->labels[at]] = top; /* the score of the top class looks at no other */
+        else
+            for (int i = 0; i < n; i++) p[i] *= top;
         if (job->kind == SOFTMAX) continue;
         answer_double(job, at, p, top);
         if (seen.least == -INFINITY) TYPED(rule_out)(job, at, row);

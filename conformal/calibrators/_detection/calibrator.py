@@ -23,6 +23,7 @@ from conformal._inputs.objects import (
 )
 from conformal._kernels.rounding import coarsest, round_to
 from conformal._options import Level, as_fraction, complement
+from conformal._reports import rules
 from conformal._reports.promises import exact, exchangeable, percent
 from conformal._reports.rates import rate_report
 from conformal._reports.report import Report, with_floor
@@ -233,6 +234,16 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
                 kept_entries(image, rows, len(scores), state.follows or {}) | {"outer": boxes}
             )
         return results
+
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The options, the cut on the detections' scores, and the "margin" of the box score.
+        """
+        state = self.state_
+        own = rules.cut(">=", state.confidence, state.precision)
+        return rules.rule_of(self, "scores", [own], margin=state.threshold)
 
     def evaluate(
         self, detections: Sequence[Mapping[str, Any]], truths: Sequence[Mapping[str, Any]]

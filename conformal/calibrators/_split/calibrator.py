@@ -34,6 +34,7 @@ from conformal.calibrators._scoring import (
 )
 from conformal.calibrators._split.guarantee import Guarantee
 from conformal.calibrators._split.promise import describe
+from conformal.calibrators._split.rule import split_rule
 from conformal.calibrators._split.state import SplitState
 from conformal.calibrators.snapshot import Snapshot, take_snapshot
 from conformal.scores._names import BoxScoreLike, IntervalScoreLike, ScoreLike, SetScoreLike
@@ -422,6 +423,14 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
             state.task.warn_if_inflated(batch, state.quantiles.at(self.alpha))
         return batch.deliver(state.task.p_values(batch, state.quantiles.p_values))
 
+    def to_rule(self) -> dict[str, Any]:
+        """Give the rule as strict JSON data, to apply in SQL or another language.
+
+        Returns:
+            The score, the options, the groups, and the cuts at or below which a score is kept.
+        """
+        return split_rule(self, *self._frozen(None, "to_rule"))
+
     def to_jax(self, *, alpha: float | None = None) -> Snapshot[ResultType]:
         """Freeze the thresholds for use under `jit` and `vmap`.
 
@@ -496,7 +505,7 @@ class Calibrator(WithSharedOptions[SplitState], Generic[ResultType]):
         if "weights" in state.task.schema.per_row:
             raise ValueError(
                 f"{caller} does not support weights, with which each row has its own threshold. "
-                "Use predict."
+                "Use predict, after save and conformal.load."
             )
         return state.task, state.at_level(alpha).table(alpha)
 
