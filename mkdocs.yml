@@ -38,7 +38,7 @@ plugins:
 nav:
   - Tutorial: [index.md, tutorial.md, guarantees.md]
   - Guides:
-      - Basics: [choosing.md, inputs.md, evaluation.md, production.md]
+      - Basics: [choosing.md, inputs.md, evaluation.md, production.md, rules.md]
       - Methods: [learned.md, ranges.md, distributions.md, conditional.md, long-tails.md, label-shift.md, features.md, joint.md, survival.md, forecasts.md, online.md, cross.md, risk.md, units.md, detection.md]
       - Decisions: [language-models.md, rejection.md, selection.md, outliers.md, probabilities.md, drift.md]
       - With other tools: [sklearn.md, torch.md, jax.md, dask.md, migrating.md, upgrading.md]

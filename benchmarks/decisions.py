@@ -1,4 +1,4 @@
-"""Outliers, selection, calibrated probabilities, drift and shift, beside MAPIE and crepes."""
+"""Outliers, calibrated probabilities, drift and shift, beside MAPIE and crepes."""
 
 import argparse
 import warnings
@@ -10,13 +10,11 @@ import pandas as pd
 from crepes import ConformalClassifier, martingales
 from mapie._venn_abers import VennAbers as MapieVennAbers
 from mapie.exchangeability_testing import OnlineMartingaleTest
-from mapie.risk_control import BinaryClassificationController
-from scipy.special import bdtr
 from sklearn.ensemble import HistGradientBoostingRegressor, IsolationForest
 from sklearn.isotonic import IsotonicRegression
 
 from common import duration, median_time, print_machine, print_table
-from conformal import Calibrator, DriftMonitor, OutlierDetector, Selector, VennAbers
+from conformal import Calibrator, DriftMonitor, OutlierDetector, VennAbers
 from conformal.sklearn import shift_weights
 
 
@@ -44,48 +42,6 @@ def outliers(folder):
         yield name, len(old), *means(runs)
 
 
-def by_four_chains(x, y, new):
-    """Fixed-sequence tests from four evenly spaced ranks."""
-    order, n = np.argsort(-x), len(x)
-    ends = np.flatnonzero(np.diff(x[order], append=-np.inf)) + 1
-    passes, most = bdtr(np.cumsum(~y[order])[ends - 1], ends, 0.1) <= 0.1 / 4, 0
-    for start in np.searchsorted(ends, np.linspace(36, n, 5)[:4]):
-        if passed := np.argmin(np.append(passes[start:], False)):
-            most = max(most, ends[start + passed - 1])
-    return new > np.r_[np.inf, x[order][1:], -np.inf][most]
-
-
-def by_mapie(x, y, new):
-    peer = BinaryClassificationController(lambda x: np.c_[1 - x, x], "precision", 0.9)
-    threshold = peer.calibrate(x, y).best_predict_param
-    return new >= (np.inf if threshold is None else threshold)
-
-
-def selection(folder):
-    data = np.load(folder / "cifar100.npz")
-    x, y = data["probs"].max(axis=1).astype(float), data["probs"].argmax(axis=1) == data["labels"]
-
-    def ours(**promise):
-        return lambda x, y, new: Selector(**promise).fit(x, y).predict(new)
-
-    methods = {
-        "`precision=0.9`": ours(precision=0.9),
-        "Four evenly spaced chains": by_four_chains,
-        "MAPIE's controller": by_mapie,
-        "`recall=0.9`": ours(recall=0.9),
-        "`fdr=0.1`": ours(fdr=0.1),
-    }
-    for n in 500, 2000:
-        for name, method in methods.items():
-            rng, runs = np.random.default_rng(0), []
-            for _ in range(300):
-                old = rng.integers(len(x), size=n)
-                picked = method(x[old], y[old], x)
-                precision = y[picked].mean() if picked.any() else 1
-                runs.append([picked[y].mean(), precision, precision < 0.9])
-            yield n, name, *means(runs)
-
-
 def probabilities():
     rng = np.random.default_rng(0)
 
@@ -108,8 +64,10 @@ def probabilities():
         yield name, duration(median_time(partial(method, x, y, new), 3)[0]), f"{error:.1g}"
 
 
-def first_alarms(reference, stream, seed):
-    p = martingales.semi_online_p_values(np.r_[reference, stream], seed)[len(reference) :]
+def first_alarms(reference, stream, seed, suits_peers):
+    """Ours gets the values as they are. The peers get the form in which the change shows best."""
+    values = suits_peers(np.r_[reference, stream])
+    p = martingales.semi_online_p_values(values, seed)[len(reference) :]
     jumper = OnlineMartingaleTest(test_method="jumper_martingale")
     capitals = {
         "conformal": np.exp(DriftMonitor(seed=seed).fit(reference).update(stream).log_evidence_),
@@ -120,16 +78,26 @@ def first_alarms(reference, stream, seed):
     return {name: np.argmax(np.append(c >= 100, True)) for name, c in capitals.items()}
 
 
+CHANGES = {
+    "Mean up by 1 sd": (1, 1, np.positive),
+    "Mean up by 0.25 sd": (0.25, 1, np.positive),
+    "Twice the sd": (0, 2, np.abs),
+    "1.25 times the sd": (0, 1.25, np.abs),
+}
+
+
 def drift():
     rng, columns = np.random.default_rng(0), []
-    for mean, spread in (1, 1), (0, 2):
-        streams = (np.r_[rng.normal(size=5000), rng.normal(mean, spread, 1000)] for _ in range(100))
-        runs = [first_alarms(rng.normal(size=1000), s, seed) for seed, s in enumerate(streams)]
+    for mean, spread, suits_peers in CHANGES.values():
+        runs = []
+        for seed in range(50):
+            stream = np.r_[rng.normal(size=5000), rng.normal(mean, spread, 2000)]
+            runs.append(first_alarms(rng.normal(size=1000), stream, seed, suits_peers))
         columns.append(pd.DataFrame(runs) - 5000)
     for name in columns[0]:
         delays = (runs[name][runs[name] >= 0].median() + 1 for runs in columns)
         early = sum((runs[name] < 0).sum() for runs in columns)
-        yield name, f"{early} of 200", *(f"{d:.0f}" if d <= 1000 else "over 1,000" for d in delays)
+        yield name, f"{early} of 200", *(f"{d:.0f}" if d <= 2000 else "over 2,000" for d in delays)
 
 
 def long_streams():
@@ -168,9 +136,8 @@ if __name__ == "__main__":
     print_machine("mapie", "crepes")
     header = ["False alarms", "Power", "False discoveries", "Power with `fdr`", "Gap to crepes"]
     print_table(["Data", "Calibration rows", *header], outliers(folder))
-    print_table(["Rows", "Method", "Recall", "Precision", "Runs below 0.9"], selection(folder))
     print_table(["Library", "Time", "Largest error"], probabilities())
-    print_table(["Monitor", "False alarms", "Delay, shifted", "Delay, doubled"], drift())
+    print_table(["Monitor", "False alarms", *CHANGES], drift())
     print_table(["Rows", "Time"], long_streams())
     print_table(
         ["No weights", "From the features", "With the prediction too", "The true weights"],

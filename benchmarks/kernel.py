@@ -1,101 +1,125 @@
-"""The compiled kernel beside its targets: release 0.1, the peers, and the speed of memory.
+"""This checkout beside release 0.2, in one run. Both must give the same bits.
 
-It takes that release from the git history, so run it in a clone.
+It takes that release from the git history and builds its kernel, so run it in a clone.
 """
 
-import importlib
 import io
+import multiprocessing
+import os
+import pickle
 import subprocess
 import sys
 import tarfile
 import tempfile
-import tracemalloc
 import warnings
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
+from sklearn.datasets import make_friedman1
 
-import contenders
-from common import duration, imagenet_like, median_times, print_machine, print_table
+from common import duration, imagenet_like, median_time, print_machine, print_table
 
-RELEASE = "b2e8798"
-
-
-def import_both():
-    """Return release 0.1 and this one. They share a name, so the first is forgotten again."""
-    command = ["git", "archive", RELEASE, "conformal"]
-    archive = subprocess.check_output(command, cwd=Path(__file__).parents[1])
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
-        sys.path.insert(0, folder)
-        released = importlib.import_module("conformal")
-        sys.path.remove(folder)
-    for name in [name for name in sys.modules if name.split(".")[0] == "conformal"]:
-        del sys.modules[name]
-    return released, importlib.import_module("conformal")
+RELEASE = "0ef7354"
+ROOT = Path(__file__).parents[1]
 
 
-def halves(n, classes, logits=False):
+def build_release(folder):
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder / "source", filter="data")
+    install = ["pip", "install", "-q", "--no-deps", "--target", folder / "built", folder / "source"]
+    subprocess.check_call([sys.executable, "-m", *install])
+    return folder / "built"
+
+
+def use(path):
+    """The two share a name, so each is imported in a process of its own."""
+    warnings.simplefilter("ignore")
+    sys.path.insert(0, str(path))
+    import conformal
+
+    assert Path(conformal.__file__).is_relative_to(path)
+    assert conformal.kernel_in_use() != "numpy"
+
+
+def sets(n, classes, logits):
+    from conformal import Calibrator
+
     probs, y = imagenet_like(n, classes)
-    return *np.split(np.log(probs) if logits else probs, 2), y[: n // 2]
+    old, new = np.split(np.log(probs) if logits else probs, 2)
+    return lambda: Calibrator("raps", logits=logits).fit(old, y[: n // 2]).predict(new)
 
 
-def job(package, score, old, new, y, **options):
-    return lambda: package.Calibrator(score, **options).fit(old, y).predict(new)
+def residuals():
+    from conformal import Calibrator
+
+    old, y, new = np.random.default_rng(0).normal(size=(3, 1_000_000))
+    return lambda: Calibrator("absolute_difference").fit(old, y).predict(new)
 
 
-def peer(library, score, old, new, y):
-    return lambda: library(score, old, y)(new)
+@cache
+def fitted_learner():
+    from conformal.sklearn import LearnedCalibrator
+
+    X, y = make_friedman1(14_000, noise=1, random_state=0)
+    point = 10 * X[:, 3] + 5 * X[:, 4]
+    calibrator = LearnedCalibrator(random_state=0).fit(point[:4000], y[:4000], features=X[:4000])
+    return calibrator, point[4000:], X[4000:]
 
 
-def compared(work, ours, others, repeats=9):
-    own, *times = median_times([ours, *others.values()], repeats)
-    for name, time in zip(others, times, strict=True):
-        yield work, duration(own), name, duration(time), f"{time / own:.2f}"
+def learned(n):
+    calibrator, point, X = fitted_learner()
+    return lambda: calibrator.predict(point[:n], features=X[:n])
 
 
-def rows(released, current):
-    old, new, y = data = halves(50_000, 1000)
-    floor = {"the floor": lambda: (old.max(), new > 0.5)}
-    for score in "raps", "aps":
-        peers = {
-            name: peer(getattr(contenders, name.lower()), score, *data)
-            for name in ("puncc", "TorchCP")
-        }
-        yield from compared(score.upper(), job(current, score, *data), peers | floor, 5)
-    others = {"TorchCP": peer(contenders.torchcp, "lac", *data)}
-    yield from compared("LAC", job(current, "lac", *data), others, 21)
-    for work, score, arrays, options in [
-        ("SAPS", "saps", data, {}),
-        ("RAPS from logits", "raps", halves(50_000, 1000, logits=True), {"logits": True}),
-        ("RAPS, 50,257 classes", "raps", halves(1000, 50_257), {}),
-        ("The same from logits", "raps", halves(1000, 50_257, logits=True), {"logits": True}),
-    ]:
-        ours, theirs = (job(package, score, *arrays, **options) for package in (current, released))
-        yield from compared(work, ours, {"release 0.1": theirs})
-    single, fitted = (
-        list(new[:1000, None]),
-        (f("raps", old, y) for f in (contenders.ours, contenders.torchcp)),
-    )
-    ours, theirs = (partial(lambda predict: list(map(predict, single)), each) for each in fitted)
-    yield from compared("1,000 single RAPS rows", ours, {"TorchCP": theirs}, 15)
+WORK = {
+    "RAPS from probabilities": (sets, 50_000, 1000, False),
+    "RAPS from logits": (sets, 50_000, 1000, True),
+    "RAPS from logits, 500 + 500 rows of 50,257 classes": (sets, 1000, 50_257, True),
+    "Absolute residuals": (residuals,),
+    "`LearnedCalibrator.predict`, one row": (learned, 1),
+    "`LearnedCalibrator.predict`, 10,000 rows": (learned, 10_000),
+}
 
 
-def memory(current):
-    for n, classes in (50_000, 1000), (1000, 50_257):
-        run = job(current, "raps", *halves(n, classes, logits=True), logits=True)
-        tracemalloc.start()
-        result = run()
-        peak = tracemalloc.get_traced_memory()[1] - result.mask.nbytes
-        tracemalloc.stop()
-        yield f"{classes:,}", f"{peak / 1e6:.1f} MB"
+@cache
+def job(name):
+    prepare, *arguments = WORK[name]
+    return prepare(*arguments)
+
+
+def seconds(name):
+    return median_time(job(name), 3)[0]
+
+
+def digest(name):
+    return sha256(np.ascontiguousarray(job(name)())).hexdigest()
+
+
+def pickled_size():
+    return len(pickle.dumps(fitted_learner()[0]))
+
+
+def rows(workers):
+    for name in WORK:
+        digests = {worker.submit(digest, name).result() for worker in workers}
+        turns = [[worker.submit(seconds, name).result() for worker in workers] for _ in range(7)]
+        now, then = np.median(turns, axis=0)
+        yield name, duration(now), duration(then), f"{then / now:.2f}", len(digests) == 1
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    released, current = import_both()
-    print_machine("torch", "puncc", "torchcp")
-    print(f"Kernel: {current.kernel_in_use()}")
-    print_table(["Work", "Ours", "Beside", "Its time", "Ratio"], rows(released, current))
-    print_table(["Classes", "Working memory"], memory(current))
+    print_machine("scikit-learn")
+    os.environ.setdefault("OMP_NUM_THREADS", str(os.cpu_count()))  # a worker's default is one
+    with tempfile.TemporaryDirectory() as folder:
+        spawn = multiprocessing.get_context("spawn")
+        workers = [
+            ProcessPoolExecutor(1, spawn, use, (path,))
+            for path in (ROOT, build_release(Path(folder)))
+        ]
+        print_table(["Work", "Time", "Release 0.2", "Ratio", "Same bits"], rows(workers))
+        now, then = (worker.submit(pickled_size).result() / 1e6 for worker in workers)
+        print(f"\nThe pickle of that LearnedCalibrator has {now:.1f} MB, and had {then:.1f} MB.")

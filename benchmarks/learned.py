@@ -3,6 +3,7 @@
 import argparse
 import logging
 import time
+from functools import partial
 from pathlib import Path
 
 import crepes
@@ -11,14 +12,18 @@ import pandas as pd
 from crepes.extras import DifficultyEstimator, binning
 from joblib import Parallel, delayed
 from mapie.conformity_scores import ResidualNormalisedScore
-from mapie.regression import SplitConformalRegressor
+from mapie.regression import ConformalizedQuantileRegressor, SplitConformalRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from common import duration, print_machine, print_table
 from conformal import Intervals, metrics
 from conformal.sklearn import LearnedCalibrator
 
-TARGET_COLUMN = {"concrete.csv": -1, "community.csv.gz": 0, "bike.csv.gz": 0, "protein.csv": 0}
+# The default learner was chosen on the first group. Each table has its target's column.
+TABLES = {
+    "design": {"concrete.csv": -1, "community.csv.gz": 0, "bike.csv.gz": 0, "protein.csv": 0},
+    "held out": {"MedExp.csv.gz": 0, "credit_data.csv.gz": 9},
+}
 
 
 def learned(model, train, held_out, new, seed):
@@ -51,12 +56,32 @@ def mondrian(model, train, held_out, new, seed):
     return fitted.predict_int(point, bins=binning(point, bins=edges), confidence=0.9)
 
 
+def quantiles(model, train, held_out, new, seed):
+    booster = HistGradientBoostingRegressor(loss="quantile", quantile=0.5, random_state=seed)
+    fitted = ConformalizedQuantileRegressor(booster, 0.9).fit(*train).conformalize(*held_out)
+    return fitted.predict_interval(new)[1][..., 0]
+
+
+def predictive_system(model, train, held_out, new, seed, *, scaled):
+    (X, y), point = held_out, model.predict(new)
+    old, sigmas = model.predict(X), (None, None)
+    if scaled:
+        difficulty = DifficultyEstimator().fit(train[0], y=train[1], scaler=True)
+        sigmas = difficulty.apply(X), difficulty.apply(new)
+    bins, edges = binning(old, bins=5 if scaled else 10, seed=seed)
+    fitted = crepes.ConformalPredictiveSystem().fit(y - old, sigmas=sigmas[0], bins=bins)
+    return fitted.predict_int(point, sigmas[1], binning(point, bins=edges), confidence=0.9)
+
+
 RECIPES = {
     "`LearnedCalibrator`": learned,
     "Absolute residuals": absolute,
     "MAPIE, normalised": normalised,
     "crepes, k-NN": neighbours,
     "crepes, bins": mondrian,
+    "MAPIE, CQR": quantiles,
+    "crepes, predictive system in bins": partial(predictive_system, scaled=False),
+    "crepes, predictive system with k-NN": partial(predictive_system, scaled=True),
 }
 
 
@@ -76,10 +101,17 @@ def one_split(X, y, seed):
     return figures
 
 
-def rows(folder, n_splits, ratios):
-    for file, column in TARGET_COLUMN.items():
-        table = pd.read_csv(folder / file).to_numpy(float)
-        X, y = np.delete(table, column, axis=1), table[:, column]
+def read(path, column):
+    """Every method gets the same numbers: one-hot categories, and medians in the gaps."""
+    table = pd.read_csv(path)
+    table = table.dropna(subset=table.columns[column])
+    y, X = table.pop(table.columns[column]), pd.get_dummies(table, dtype=float)
+    return X.fillna(X.median()).to_numpy(float), y.to_numpy(float)
+
+
+def rows(folder, tables, n_splits, ratios):
+    for file, column in tables.items():
+        X, y = read(folder / file, column)
         jobs = (delayed(one_split)(X, y, seed) for seed in range(n_splits))
         means = np.mean(Parallel(-1)(jobs), axis=0)
         ratios.append(means[0, 0] / [means[1:, 0].min(), means[1, 0]])
@@ -92,10 +124,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder with the tables")
     parser.add_argument("--splits", type=int, default=10)
-    arguments, ratios = parser.parse_args(), []
+    arguments = parser.parse_args()
     print_machine("scikit-learn", "mapie", "crepes")
     header = ["Table", "Method", "Winkler", "Coverage", "Worst slab", "Time"]
-    print_table(header, rows(arguments.data, arguments.splits, ratios))
-    of_best, of_absolute = np.exp(np.log(ratios).mean(axis=0))
-    print(f"\nOf the best peer: {of_best:.3f}, and at most {np.max(ratios, axis=0)[0]:.3f}.")
-    print(f"Of absolute residuals: {of_absolute:.3f}.")
+    for group, tables in TABLES.items():
+        print_table(header, rows(arguments.data, tables, arguments.splits, ratios := []))
+        of_best, of_absolute = np.exp(np.log(ratios).mean(axis=0))
+        print(f"\n{group}: {of_best:.3f} of the best peer, {of_absolute:.3f} of plain residuals.")

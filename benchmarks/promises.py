@@ -22,15 +22,14 @@ def selection_jobs(folder):
     with np.load(folder / "cifar100.npz") as data:
         probs, y = data["probs"].astype(float), data["labels"]
     yield "CIFAR-100, vehicles", probs[:, VEHICLES].sum(axis=1).clip(max=1), np.isin(y, VEHICLES)
-    with np.load(folder / "cardio.npz") as data:
-        X, y = data["X"], data["is_outlier"].astype(bool).ravel()
-    order = np.random.default_rng(0).permutation(len(y))
-    model = HistGradientBoostingClassifier(random_state=0)
-    yield (
-        "cardio",
-        cross_val_predict(model, X[order], y[order], method="predict_proba")[:, 1],
-        y[order],
-    )
+    yield "CIFAR-100, the top label is right", probs.max(axis=1), probs.argmax(axis=1) == y
+    for name in "cardio", "satellite":
+        with np.load(folder / f"{name}.npz") as data:
+            X, y = data["X"], data["is_outlier"].astype(bool).ravel()
+        order = np.random.default_rng(0).permutation(len(y))
+        model = HistGradientBoostingClassifier(random_state=0)
+        probs = cross_val_predict(model, X[order], y[order], method="predict_proba")
+        yield name, probs[:, 1], y[order]
 
 
 def by_mapie(x, y, new):
@@ -41,7 +40,7 @@ def by_mapie(x, y, new):
 
 def selection(folder):
     for name, x, y in selection_jobs(folder):
-        for n in 500, 2000, 5000:
+        for n in 500, 2000:
             rng, runs = np.random.default_rng(0), []
             for old in rng.integers(len(x), size=(200, n)):
                 ours = Selector(precision=0.9).fit(x[old], y[old]).predict(x)

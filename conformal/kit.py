@@ -128,9 +128,8 @@ def read_table(
     if columns is None:
         order = column_order(name, names, None, aliases) or list(range(width))
         return table[:, order], tuple((names or like or range(width))[at] for at in order)
-    return table[:, column_order(name, names, tuple(columns), aliases) or slice(None)], tuple(
-        columns
-    )
+    order = column_order(name, names, tuple(columns), aliases) or list(range(width))
+    return table[:, order], tuple(columns)
 
 
 def read_flags(value: ArrayLike, name: str, *, n_rows: int | None = None) -> BoolArray:

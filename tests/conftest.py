@@ -11,6 +11,8 @@ import user_scores  # noqa: F401  (registers scores, so that every suite covers 
 from conformal.calibrators import _registry as calibrators
 from conformal.scores import _registry as registry
 
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
 EVERYTHING = bool(os.getenv("CONFORMAL_TEST_ALL"))
 # Compilers and long simulations. `make test` runs only the cases whose ids match.
 SAMPLED = {

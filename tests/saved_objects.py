@@ -31,7 +31,7 @@ from conformal import (
     scores,
 )
 from conformal.lvq import PrototypeClassifier
-from conformal.sklearn import ConformalClassifier, ConformalRegressor
+from conformal.sklearn import ConformalClassifier, ConformalRegressor, LearnedCalibrator
 
 # Python promises this stream for ever, and NumPy does not promise its own.
 _stream = random.Random(0)
@@ -332,6 +332,14 @@ CALIBRATORS = {
         lambda stored: [
             [len(image["tags"]), *image["crop"]] for image in stored.predict(WITH_KEYS[:40])
         ],
+    ),
+    "learned_trees": (
+        lambda: LearnedCalibrator(0.3, train_share=0.15, random_state=0).fit(
+            POINTS,
+            Y + 3 * (GROUPS == "day"),
+            features=pd.DataFrame({"shift": GROUPS, "load": U[:, 2]}),
+        ),
+        predicts(POINTS, features=pd.DataFrame({"shift": GROUPS, "load": U[:, 2]})),
     ),
     "given_threshold": (lambda: Rejector("margin", threshold=0.5), rejects),
     "from_sets": (lambda: Calibrator("margin", 0.4).fit(PROBS, LABELS).to_rejector(), rejects),

@@ -96,7 +96,7 @@ class Lists:
         is_tied |= values == cuts
         return (values > cuts) & ~is_tied, is_tied
 
-    def split(self, by_item: Array) -> Any:
+    def split(self, by_item: Array) -> list[Array] | Array:
         """Give something of each item the form that the lists came in.
 
         Args:

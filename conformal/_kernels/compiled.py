@@ -120,10 +120,8 @@ def leaves(trees: list[Array], X: Array) -> Array | None:
     if level is None:
         return None
     *nodes, roots = trees
-    found, step = (
-        np.empty((len(roots), len(X)), np.int32),
-        _POINTS_OF_A_PART // 8 // (len(X) + 1) + 1,
-    )
+    found = np.empty((len(roots), len(X)), np.int32)
+    step = _POINTS_OF_A_PART // 8 // (len(X) + 1) + 1
 
     def run_part(part: int) -> bool:
         own = slice(part * step, (part + 1) * step)

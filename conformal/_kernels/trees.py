@@ -56,7 +56,7 @@ def leaves(trees: Trees, X: Array) -> Array:
 
 
 def total(trees: Trees, X: Array, start: float = 0.0) -> Array:
-    """Add the trees' predictions in their order, so that a row's bits do not depend on its batch."""
+    """Add the trees' predictions in their order, so that a row gets the same bits in any batch."""
     sums = np.empty(len(X))
     for first in range(0, len(X), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)

@@ -51,19 +51,16 @@ def cut(operator: str, value: float, precision: str = "float64") -> dict[str, An
         The "operator" and the "value".
     """
     if math.isinf(value):
-        return {
-            "operator": "always" if (value < 0) == (">" in operator) else "never",
-            "value": None,
-        }
+        all_pass = (value < 0) == (">" in operator)
+        return {"operator": "always" if all_pass else "never", "value": None}
     if precision == "float64":
         return {"operator": operator, "value": float(value)}
     # Equal numbers go with the higher ones for ">=" and "<", so those look at the number below.
-    bound, end = NUMPY.cast(
-        np.array([value, -np.inf if operator in (">=", "<") else np.inf]), precision
-    )
+    direction = -np.inf if operator in (">=", "<") else np.inf
+    bound, end = NUMPY.cast(np.array([value, direction]), precision)
     middle = (float(bound) + float(np.nextafter(bound, end))) / 2
     is_in = (NUMPY.cast(np.array([middle]), precision)[0] == bound) == ("=" in operator)
-    return {"operator": operator[0] + "=" * bool(is_in), "value": middle}
+    return {"operator": operator[0] + ("=" if is_in else ""), "value": middle}
 
 
 def refuse_noise(score: Any, way_out: str = "") -> None:

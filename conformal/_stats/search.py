@@ -40,11 +40,13 @@ def kth_smallest(values: Array, k: int) -> Array:
         between = []
         for rows in row_blocks(n, values.itemsize):
             block = values[rows]
-            above_low = block > low
-            below += np.count_nonzero(block < low)
-            up_to_low += len(block) - np.count_nonzero(above_low)
-            up_to_high += np.count_nonzero(block <= high)
-            between.append(block[above_low & (block < high)])
+            is_low = block < low
+            near = block.compress(~is_low & (block <= high))
+            n_low = np.count_nonzero(is_low)
+            below += n_low
+            up_to_low += n_low + np.count_nonzero(near == low)
+            up_to_high += n_low + len(near)
+            between.append(near[(near > low) & (near < high)])
         if below < k <= up_to_high:
             values, k = np.concatenate(between), k - int(up_to_low)
             if not 1 <= k <= len(values):

@@ -125,9 +125,9 @@ class BaseCalibrator(ABC, Generic[State]):
         Returns:
             The score, the options, and each cut with its operator. `load` does not read it.
         """
-        raise TypeError(
-            f"The answers of a {type(self).__name__} depend on its calibration rows, or on more than "
-            "a few numbers, so it has no rule. Use save and conformal.load, and serve it in Python."
+        raise ValueError(
+            f"{type(self).__name__} has no rule of a few numbers. Use save and conformal.load, and "
+            "serve it in Python."
         )
 
     def save(self, path: File) -> None:

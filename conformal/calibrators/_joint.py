@@ -114,9 +114,8 @@ class JointCalibrator(BaseCalibrator[JointState]):
         basis: dict[str, Any] = {"alpha": self.alpha, "n_calibration": state.n_calibration}
         if self.shape == "ellipsoid":
             covariance = state.covariance
-            if (
-                rounding and state.radius
-            ):  # an ellipsoid that holds this one, however rounding moves it
+            if rounding and state.radius:
+                # This ellipsoid holds the fitted one, however rounding moves that.
                 gaps, share = rounding * state.sizes / state.radius, rounding**0.5
                 covariance = (1 + share) * (covariance + np.diag(len(gaps) * gaps**2 / share))
             return Ellipsoids(center, covariance, state.radius, names=state.true_columns, **basis)
@@ -144,7 +143,7 @@ class JointCalibrator(BaseCalibrator[JointState]):
         """Give the rule as strict JSON data, to apply in SQL or another language.
 
         Returns:
-            The options, the "outputs", the "covariance" and the "radius", which is None if infinite.
+            The options, the "outputs", the "covariance" and the "radius"; None is infinite.
         """
         state = self.state_
         region = {"covariance": state.covariance, "radius": state.radius}

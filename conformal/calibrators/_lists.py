@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from conformal import kit
-from conformal._typing import Array, ArrayLike
+from conformal._typing import Array, ArrayLike, BoolArray
 from conformal.calibrators._base import BaseCalibrator
 from conformal.calibrators._registry import built_in_calibrator
 from conformal.report import Report
@@ -143,7 +143,7 @@ class ListFilter(BaseCalibrator[ListState]):
 
     def predict(
         self, scores: ArrayLike, *, groups: ArrayLike | None = None, ids: ArrayLike | None = None
-    ) -> Any:
+    ) -> list[BoolArray] | BoolArray | Any:
         """Say which items to keep.
 
         Args:

@@ -82,8 +82,12 @@ class _Rows:
     def __init__(self, native: Any, argument: str, series: Any) -> None:
         LongFrame(native, argument)  # refuses what is no frame
         frame, self.argument = nw.from_native(native, eager_only=True), argument
-        for label in series if isinstance(series, tuple) else [] if series is None else [series]:
-            frame = self._rows_with(frame, label)
+        if isinstance(series, tuple):
+            for label in series:
+                frame = self._rows_with(frame, label, _possible_keys(frame))
+        elif series is not None:
+            is_usual = _USUAL.series in frame.columns
+            frame = self._rows_with(frame, series, [_USUAL.series] if is_usual else frame.columns)
         dates = [name for name, kind in frame.schema.items() if kind in (nw.Date, nw.Datetime)]
         dates.sort(key=lambda name: frame[name].max(), reverse=True)
         self._time = _USUAL.time if _USUAL.time in frame.columns else self._first(dates, "time")
@@ -122,9 +126,8 @@ class _Rows:
             return self.numbers(name or str(_USUAL.forecast))
         return self.numbers(names[0]) if len(names) == 1 else None
 
-    def _rows_with(self, frame: Any, label: Any) -> Any:
-        """Keep the rows that have a label, and drop the column that it is in."""
-        names = [_USUAL.series] if _USUAL.series in frame.columns else frame.columns
+    def _rows_with(self, frame: Any, label: Any, names: list[Any]) -> Any:
+        """Keep the rows that have a label, and drop the first of those columns that it is in."""
         for name in names:
             if (is_own := frame[name].to_numpy().astype(object) == label).any():
                 return frame[np.flatnonzero(is_own)].drop(name)
@@ -144,6 +147,11 @@ class _Rows:
                 f"{getattr(_USUAL, role)!r}."
             )
         return names[0]
+
+
+def _possible_keys(frame: Any) -> list[str]:
+    others = _USUAL.time, _USUAL.origin, _USUAL.target, _USUAL.forecast
+    return [name for name in frame.columns if name not in others]
 
 
 def _bands_of(forecast: str | None, columns: list[str]) -> tuple[str | None, list[float]]:

@@ -1,5 +1,7 @@
 """The picture of a region for several outputs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -51,11 +53,14 @@ def region(
     if y_true is not None:
         errors = (to_numpy(comparable(y_true, names, lower)[0]) - (lower + upper) / 2)[:, pair]
         inside = as_columns(to_numpy(result.contains(y_true))).all(axis=1)
-        ax.scatter(*errors[inside].T, s=6, color=INK, label=f"covered ({inside.mean():.1%})")
-        ax.scatter(*errors[~inside].T, s=16, color=RED, marker="x", label="missed")
-    for set_label, at in zip((ax.set_xlabel, ax.set_ylabel), pair, strict=True):
-        name = names[1][at] if names[1] else at
-        set_label(
-            f"error in {name if isinstance(name, str) else f'output {name}'}", parse_math=False
-        )
+        x, y = errors.T
+        ax.scatter(x[inside], y[inside], s=6, color=INK, label=f"covered ({inside.mean():.1%})")
+        ax.scatter(x[~inside], y[~inside], s=16, color=RED, marker="x", label="missed")
+    ax.set_xlabel(_error_in(names[1], pair[0]), parse_math=False)
+    ax.set_ylabel(_error_in(names[1], pair[1]), parse_math=False)
     return finish(ax)
+
+
+def _error_in(names: Sequence[object] | None, at: int) -> str:
+    name = names[at] if names else at
+    return f"error in {name}" if isinstance(name, str) else f"error in output {name}"

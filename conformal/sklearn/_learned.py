@@ -171,7 +171,7 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
             path: Exactly where to write it, with no suffix added; or an open binary file.
         """
         check_is_fitted(self)
-        if self.estimator is not None:
+        if self.estimator is not None or "folds" in self._model:
             raise ValueError(
                 "A file holds only plain data, and your own estimator is a Python object. Leave "
                 "estimator out, or use joblib.dump and load it with the same scikit-learn."
@@ -202,9 +202,10 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if header := state.get("header"):  # from conformal.load
-            model, calibrator = header["state"]["model"], header["state"]["calibrator"]
-            vars(self).update(header["options"], _model=model, calibrator_=calibrator)
-            self.trust_ = model["trust"]
+            for name, value in header["options"].items():
+                setattr(self, name, value)
+            self._model, self.calibrator_ = header["state"]["model"], header["state"]["calibrator"]
+            self.trust_ = self._model["trust"]
             return
         state = dict(state)
         require_known_version(state.pop("_format_version"), "This pickle")

@@ -29,9 +29,9 @@ def of_booster(booster: Any) -> dict[str, Any]:
             "children": np.c_[nodes["left"], nodes["right"]] * (nodes["is_leaf"] == 0)[:, None],
             "gaps_go_right": nodes["missing_go_to_left"] == 0,
         }
-        for nodes in (each.nodes for (each,) in booster._predictors)
+        for nodes in (each.nodes for (each,) in booster._predictors)  # noqa: SLF001
     )
-    return {"trees": packed, "start": float(booster._baseline_prediction.item())}
+    return {"trees": packed, "start": float(booster._baseline_prediction.item())}  # noqa: SLF001
 
 
 def forest_leaves(forest: trees.Trees, X: Array) -> Array:

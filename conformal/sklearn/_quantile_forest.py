@@ -14,7 +14,7 @@ _ROWS_AT_ONCE = 1024
 
 
 class OwnRows(NamedTuple):
-    """Of the rows that a forest grew on: the trees that did not draw each, and its target's place."""
+    """For each training row: the trees that did not draw it, and the rank of its target."""
 
     unseen: Array
     places: Array
@@ -70,7 +70,7 @@ def quantiles(grown: dict[str, Any], X: Array, levels: Array, own: OwnRows | Non
 def _leaves(forest: dict[str, Array], X: Array) -> Any:
     """Return (rows, nodes of all trees) ones, where a row falls in a leaf."""
     nodes = _plain_trees.forest_leaves(forest, X).T.ravel()
-    pointers = np.arange(0, len(nodes) + 1, len(forest["roots"]), np.int32)
+    pointers = np.arange(0, len(nodes) + 1, len(forest["roots"]), dtype=np.int32)
     shape = len(X), len(forest["features"])
     return csr_array((np.ones(len(nodes), np.int32), nodes, pointers), shape)
 

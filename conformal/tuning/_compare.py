@@ -135,6 +135,11 @@ def compare(
         A summary of each score, to print.
     """
     Splitting(seed=seed, n_splits=n_splits)
+    if options.get("class_weights") is not None:
+        raise ValueError(
+            "compare counts all rows alike, and class_weights does not. Fit a calibrator for each "
+            "score, and compare their reports from evaluate."
+        )
     if isinstance(scores, str | Score | Mapping) or callable(scores):
         scores = [scores]
     n_rows = len(as_array(y_true, "y_true"))

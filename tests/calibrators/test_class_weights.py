@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.special import softmax
 
@@ -189,3 +190,16 @@ def test_label_shift_warns_of_weights_that_stand_on_little(rng):
         LabelShiftCalibrator().fit(probs, y, unlabelled=new[:, :3])
     with pytest.raises(ValueError, match="takes no probabilities"):
         LabelShiftCalibrator("cqr")
+
+
+def test_counts_of_classes_are_read_by_their_labels(rng):
+    probs, y = population(rng, 300, OLD)
+    train = np.repeat([0, 1, 2, 3], [5, 40, 20, 10])
+    expected = Calibrator(get_score("pas", prior=[5, 40, 20, 10])).fit(probs, y).threshold_
+    for counts in pd.Series(train).value_counts(), pl.Series(train).value_counts():
+        assert Calibrator(get_score("pas", prior=counts)).fit(probs, y).threshold_ == expected
+
+
+def test_compare_refuses_what_it_would_measure_wrongly(rng):
+    with pytest.raises(ValueError, match=r"class_weights.*evaluate"):
+        conformal.compare(*population(rng, 100, OLD), class_weights="balanced")

@@ -112,3 +112,21 @@ def test_too_few_rows_and_wrong_shapes(rng, shape):
         assert JointCalibrator(shape=shape).fit(y_pred, y).evaluate(y_pred, y).infinite_share == 1
     with pytest.raises(ValueError, match=r"y_true has shape \(10, 2\).*\(10, 3\)"):
         JointCalibrator(shape=shape).fit(y_pred, y[:, :2])
+
+
+@every_shape
+@pytest.mark.parametrize(("at_fit", "at_predict"), [("f4", "f8"), ("f8", "f4")])
+def test_a_tie_is_covered_after_a_change_of_precision(shape, at_fit, at_predict):
+    for first in np.arange(1, 20) / 10:
+        y_pred, y = np.tile([first, 0.3], (40, 1)), np.tile([5.0, 1.0], (40, 1))
+        fitted = JointCalibrator(shape=shape).fit(y_pred.astype(at_fit), y)
+        assert inside(fitted.predict(y_pred.astype(at_predict)), y).all()
+
+
+def test_predictions_may_come_with_the_names_of_the_truths(rng):
+    y_pred, y = rng.normal(size=(2, 60, 2)) * [1, 100]
+    fitted = JointCalibrator().fit(y_pred, pd.DataFrame(y, columns=["fat", "water"]))
+    reordered = pd.DataFrame({"water": y_pred[:, 1], "fat": y_pred[:, 0]})
+    np.testing.assert_equal(fitted.predict(reordered).upper, fitted.predict(y_pred).upper)
+    with pytest.raises(ValueError, match="batch of one"):
+        fitted.predict(y_pred[0])

@@ -255,3 +255,21 @@ def test_findings_that_cannot_be_used_are_told_of(rng):
         ListFilter(max_false=0).fit([-own for own in scores], is_true)
     with pytest.warns(ConformalWarning, match="fewer than 1 true items.*may fall short"):
         assert ListFilter(min_true=1).fit(scores, is_true).threshold_ == -np.inf
+
+
+def test_ties_survive_a_tensor_s_tolist(rng):
+    scores, ids = rng.integers(1, 10, (300, 4)) / 10, range(300)
+    is_true, listed = rng.random(scores.shape) < scores, np.float32(scores).tolist()
+    expected = ListFilter(0.3, max_false=0).fit(scores, is_true, ids=ids).predict(scores, ids=ids)
+    for old, new in (listed, scores), (scores, listed):
+        found = ListFilter(0.3, max_false=0).fit(old, is_true, ids=ids).predict(new, ids=ids)
+        np.testing.assert_equal(np.array(list(found)), expected)
+
+
+def test_two_frames_are_matched_by_name_and_a_group_by_is_explained(rng):
+    scores = pd.DataFrame(rng.random((100, 3)), columns=list("abc"))
+    is_true = rng.random((100, 3)) < scores
+    one, other = (ListFilter(max_false=1).fit(scores, flags) for flags in (is_true, is_true.iloc[:, ::-1]))
+    np.testing.assert_equal(one.predict(scores), other.predict(scores))
+    with pytest.raises(ValueError, match=r"agg\(list\)"):
+        one.predict(scores.groupby("a")["b"])

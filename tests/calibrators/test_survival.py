@@ -130,3 +130,28 @@ def test_few_rows_give_zero_and_few_events_the_horizon():
     assert fitted.predict([3]).lower == 0
     fitted.fit([1] * 50, [1] + [10] * 49, observed=[1] + [0] * 49)
     assert fitted.predict([3]).lower == 9
+
+
+def test_curves_in_any_container_and_fields_in_any_order():
+    X, y = load_whas500()
+    model = CoxPHSurvivalAnalysis().fit(X := X[["age", "hr"]], y)
+    curves = model.predict_survival_function(X)
+    expected = SurvivalCalibrator(horizon=1000).fit(curves, y).factor_
+    swapped = np.rec.fromarrays([y["lenfol"], y["fstat"]], names="time,event")
+    for form in tuple(curves), pd.Series(curves):
+        assert SurvivalCalibrator(horizon=1000).fit(form, swapped).factor_ == expected
+    with pytest.raises(ValueError, match="not hazards"):
+        SurvivalCalibrator(horizon=1000).fit(model.predict_cumulative_hazard_function(X), y)
+    with pytest.raises(ValueError, match="one time a row"):
+        SurvivalCalibrator(horizon=1000).fit(
+            model.predict_survival_function(X, return_array=True), y
+        )
+
+
+@pytest.mark.parametrize("at_fit", [np.float32, np.float64])
+@pytest.mark.parametrize("at_predict", [np.float32, np.float64])
+def test_a_tie_is_covered_in_any_precision(at_fit, at_predict):
+    for predicted in np.arange(1, 30) / 10:
+        y_pred, time = np.full(40, predicted), np.full(40, 0.7)
+        fitted = SurvivalCalibrator(horizon=1).fit(y_pred.astype(at_fit), time, observed=time > 0)
+        assert fitted.predict(y_pred.astype(at_predict)).contains(time).all()

@@ -1,15 +1,18 @@
+import io
 import pickle
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy.sparse import csr_array
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import Ridge
 
+import conformal
 from conformal import Calibrator, ConformalWarning, metrics
-from conformal.sklearn import ConformalRegressor, LearnedCalibrator, _quantile_forest
+from conformal.sklearn import ConformalRegressor, LearnedCalibrator, _plain_trees, _quantile_forest
 from problems import assert_same
 
 
@@ -68,7 +71,10 @@ def test_frames_with_categories_times_and_gaps(rng):
     expected = calibrator.predict(0 * y, features=frame)
     width = expected.upper - expected.lower
     assert width[kind == "farm"].mean() > 4 * width[kind != "farm"].mean()
-    loaded = pickle.loads(pickle.dumps(calibrator))
+    assert b"sklearn.ensemble" not in pickle.dumps(calibrator)
+    calibrator.save(file := io.BytesIO())
+    loaded = conformal.load(io.BytesIO(file.getvalue()), expect=LearnedCalibrator)
+    assert (loaded.get_params(), loaded.trust_) == (calibrator.get_params(), calibrator.trust_)
     for same in frame.iloc[:, ::-1], frame.astype(object), pl.from_pandas(frame):
         assert_same(loaded.predict(0 * y, features=same), expected)
     assert_same(loaded.predict([0], features=frame[7:8]), expected[7:8])
@@ -109,8 +115,9 @@ def test_groups_are_each_calibrated(rng):
 
 def test_the_forests_quantiles_follow_the_definition(rng):
     X, _, y, _ = funnel(rng, 80)
-    grown, new = _quantile_forest.grow(X, y, 0), rng.uniform(size=(20, 3))
-    shared = grown["forest"].apply(new)[:, None] == grown["forest"].apply(X)
+    (grown, _), new = _quantile_forest.grow(X, y, 0), rng.uniform(size=(20, 3))
+    forest = _quantile_forest.extra_trees(3, 0).fit(X, y)
+    shared = forest.apply(new)[:, None] == forest.apply(X)
     weights = (shared / shared.sum(axis=1, keepdims=True)).mean(axis=2)
     found = _quantile_forest.quantiles(grown, new, np.array([0.3]))
     assert ((weights * (y < found)).sum(axis=1) < 0.3001).all()
@@ -123,3 +130,46 @@ def test_a_group_of_one_row_is_unbounded_and_not_unknown(seed, rng):
     with pytest.warns(ConformalWarning, match="rare"):
         calibrator = LearnedCalibrator(random_state=seed).fit(0 * y, y, features=y, groups=groups)
     assert calibrator.predict([0], features=[0], groups=["rare"]).upper == [np.inf]
+
+
+def test_a_file_keeps_options_and_groups_and_can_be_fitted_again(rng, tmp_path):
+    X, point, y, _ = funnel(rng, 50)
+    rows = {"features": X, "groups": np.arange(50) % 2}
+    options = {"calibrator_params": {"bounds": (-99, None)}, "random_state": np.int64(3)}
+    calibrator = LearnedCalibrator(0.3, **options).fit(point, y, **rows)
+    calibrator.save(tmp_path / "learned.npz")
+    loaded = conformal.load(tmp_path / "learned.npz")
+    assert_same(loaded.predict(point, **rows), calibrator.predict(point, **rows))
+    assert_same(
+        loaded.fit(point, y, **rows).predict(point, **rows), calibrator.predict(point, **rows)
+    )
+
+
+def test_an_estimator_of_your_own_is_not_saved(rng, tmp_path):
+    X, point, y, _ = funnel(rng, 80)
+    own = GradientBoostingRegressor(n_estimators=4)
+    calibrator = LearnedCalibrator(estimator=own, random_state=0).fit(30 * point, y, features=X)
+    for changes in {}, {"estimator": None}:
+        with pytest.raises(ValueError, match=r"your own estimator.*joblib"):
+            calibrator.set_params(**changes).save(tmp_path / "learned.npz")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_pickle_of_format_2_with_scikit_learn_s_trees(rng, monkeypatch):
+    """Such a file opens only with the scikit-learn that wrote it, so it is laid out here."""
+    seen, (X, point, y, _) = [], funnel(rng, 80)
+    for name in "of_forest", "of_booster":
+        copy = getattr(_plain_trees, name)
+        monkeypatch.setattr(_plain_trees, name, lambda it, copy=copy: seen.append(it) or copy(it))
+    calibrator = LearnedCalibrator(random_state=0).fit(30 * point, y, features=X)
+    (forest, bias, spread, *boosters), model = seen, dict(calibrator._model)
+    values = model["values"]
+    members = csr_array((np.ones(len(values["members"])), values["members"], values["starts"]))
+    model["values"] = {"forest": forest, "targets": values["targets"], "members": members}
+    model |= {"bias": bias, "spread": spread, "folds": [boosters[:2], boosters[2:4], boosters[4:]]}
+    del model["boosters"]
+    old = object.__new__(LearnedCalibrator)
+    old.__setstate__(calibrator.__getstate__() | {"_model": model, "_format_version": 2})
+    old.save(file := io.BytesIO())
+    loaded = conformal.load(io.BytesIO(file.getvalue()))
+    assert_same(loaded.predict(point, features=X), calibrator.predict(point, features=X))

@@ -38,10 +38,10 @@ class PAS(UnitScaleScore):
         return prior
 
     def score_all(self, y_pred: Array, u: Array) -> Array:
-        return widest(y_pred) * backend_of(y_pred).asarray(-1 / self._shares(y_pred), float)
+        return widest(y_pred) * backend_of(y_pred).asarray(-1 / _shares(self.prior, y_pred), float)
 
     def threshold_widener(self, rounding: Rounding, y_pred: Array, u: Array) -> Widener:
-        least = float(self._shares(y_pred).min())
+        least = float(_shares(self.prior, y_pred).min())
 
         def widen(threshold: Array) -> Array:
             xp = namespace(threshold)
@@ -57,6 +57,7 @@ class PAS(UnitScaleScore):
             return self
         return type(self)(prior=tuple(in_class_order(self.prior, classes, "prior").tolist()))
 
-    def _shares(self, y_pred: Array) -> Array:
-        prior = np.ones(y_pred.shape[1]) if self.prior is None else np.array(self.prior)
-        return prior / prior.sum()
+
+def _shares(prior: ByClass | None, y_pred: Array) -> Array:
+    counts = np.ones(y_pred.shape[1]) if prior is None else np.array(prior)
+    return counts / counts.sum()
