@@ -269,7 +269,9 @@ def test_ties_survive_a_tensor_s_tolist(rng):
 def test_two_frames_are_matched_by_name_and_a_group_by_is_explained(rng):
     scores = pd.DataFrame(rng.random((100, 3)), columns=list("abc"))
     is_true = rng.random((100, 3)) < scores
-    one, other = (ListFilter(max_false=1).fit(scores, flags) for flags in (is_true, is_true.iloc[:, ::-1]))
+    one, other = (
+        ListFilter(max_false=1).fit(scores, flags) for flags in (is_true, is_true.iloc[:, ::-1])
+    )
     np.testing.assert_equal(one.predict(scores), other.predict(scores))
     with pytest.raises(ValueError, match=r"agg\(list\)"):
         one.predict(scores.groupby("a")["b"])
