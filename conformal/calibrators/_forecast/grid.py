@@ -56,11 +56,20 @@ def places_in_runs(counts: Array) -> Array:
 
 
 def run_starts(ascending: Array) -> Array:
-    return np.flatnonzero(np.diff(ascending, prepend=-1))
+    is_first = np.ones(len(ascending), bool)
+    is_first[1:] = ascending[1:] != ascending[:-1]
+    return is_first.nonzero()[0]
 
 
 def run_lengths(ascending: Array) -> Array:
     return np.diff(run_starts(ascending), append=len(ascending))
+
+
+def run_sums(rows: Array, counts: Array) -> Array:
+    """Add up the rows of each run."""
+    if counts[0] > 1 and (counts == counts[0]).all():  # the usual case, and much quicker
+        return np.einsum("nkh->nh", rows.reshape(len(counts), counts[0], -1))
+    return np.add.reduceat(rows, counts.cumsum() - counts)
 
 
 def ratio(top: Array, bottom: Array) -> Array:

@@ -21,8 +21,8 @@ _FORGOTTEN = 0.05
 
 def add(histograms: Array, which: Array, scores: Array, weights: Array) -> None:
     """Count scores, in place. `which` numbers the histograms in their flat order."""
-    sizes = np.minimum(np.abs(scores), _EDGES[-2]).astype(np.float32)
-    steps = np.copysign(np.log(sizes / _SMALLEST + 1) / _WIDTH, scores, dtype=np.float32)
+    scores = scores.clip(-_EDGES[-2], _EDGES[-2]).astype(np.float32)
+    steps = np.copysign(np.log(np.abs(scores) / _SMALLEST + 1) / _WIDTH, scores)
     cells = (steps + _BINS_A_SIDE).astype(np.intp) + N_BINS * which
     np.add.at(histograms.reshape(-1), cells.ravel(), weights.ravel())
 

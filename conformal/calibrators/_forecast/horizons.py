@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conformal._arrays import row_blocks
 from conformal._errors import preview, warn
 from conformal._typing import Array
 from conformal.calibrators._forecast.frames import Calendar, LongFrame
@@ -153,8 +154,11 @@ def _one_for_all(windows: Windows) -> Windows:
     if not len(windows.counts) or (windows.counts != windows.counts[0]).any():
         return windows
     times = windows.times.reshape(len(windows.counts), -1)
-    offsets = times - (times[:, 0] if windows.origin is None else windows.origin)[:, None]
-    return windows.first(1) if (offsets == offsets[0]).all() else windows
+    origins = (times[:, 0] if windows.origin is None else windows.origin)[:, None]
+    for rows in row_blocks(len(times), 64 * times.shape[1]):
+        if (times[rows] - origins[rows] != times[0] - origins[0]).any():
+            return windows
+    return windows.first(1)
 
 
 def _is_crowded(windows: Windows, steps: Array) -> Array:

@@ -7,11 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from conformal._typing import Array
-from conformal.calibrators._forecast.grid import Grid, ratio, run_lengths, run_starts, steps_between
+from conformal.calibrators._forecast.grid import (
+    Grid,
+    ratio,
+    run_lengths,
+    run_starts,
+    run_sums,
+    steps_between,
+)
 from conformal.calibrators._forecast.scales import WILDEST, Scales, Typical
 from conformal.calibrators._forecast.sums import Sums, is_lively, recency, total
 
-_CELLS_AT_ONCE = 1 << 15
+_CELLS_AT_ONCE = 1 << 16
 # An origin that holds more than this share of its series' errors is scaled half by half.
 _MOST_LEFT_OUT = 0.75
 # Two halves of one origin are more alike than two origins are, which makes their scores small.
@@ -42,9 +49,9 @@ class Block(NamedTuple):
     def by_series(self) -> Sums:
         """Return each series' sums, at the time of its last actual."""
         weights, squares, sizes, lively = self._by_cell()
-        starts = run_starts(self.grid.series)
+        counts = run_lengths(self.grid.series)
         parts = weights, squares, total(sizes), total(lively)
-        return Sums(*(np.add.reduceat(part, starts) for part in parts))
+        return Sums(*(run_sums(part, counts) for part in parts))
 
     def scales(self, of_series: Sums, typical: Typical) -> Scales:
         """Scale each window by its series' other windows; a lone one, each half by the other."""

@@ -178,5 +178,5 @@ def roughness(grid: Grid, sizes: Array, size: Array) -> Array:
     """Return the (n, 1) mean second difference of whole windows over their size, or else zero."""
     if sizes.shape[1] < 3:
         return np.zeros(size.shape)
-    is_whole = grid.times.max(axis=1, keepdims=True) != NEVER
+    is_whole = total(grid.times == NEVER) == 0
     return is_whole * ratio(total(np.abs(np.diff(sizes, 2))), size * (sizes.shape[1] - 2))

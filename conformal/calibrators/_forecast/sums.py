@@ -64,5 +64,6 @@ def latest_recency(age: Array, n_horizons: int) -> Array:
 
 def total(by_horizon: Array, factors: Array = None) -> Array:
     # Unlike a matrix product, this gives a row the same bits alone as in company.
-    factors = np.ones(by_horizon.shape[1]) if factors is None else factors
+    if factors is None:
+        return np.einsum("nh->n", by_horizon.astype(float, copy=False))[:, None]
     return np.einsum("nh,h->n", by_horizon, factors)[:, None]

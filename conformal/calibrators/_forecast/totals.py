@@ -10,6 +10,7 @@ from conformal.calibrators._forecast.covers import as_judged
 from conformal.calibrators._forecast.grid import NEVER, ratio
 from conformal.calibrators._forecast.ledger import Page
 from conformal.calibrators._forecast.options import ForecastOptions
+from conformal.calibrators._forecast.sums import total
 
 ORIGINS_KEPT = 1000
 
@@ -77,12 +78,14 @@ class Totals(NamedTuple):
 def find_naive_errors(series: Array, actual: Array) -> Array:
     """Return each series' mean absolute change from one actual of its backtest to the next."""
     if actual.shape[1] > 1:
-        changes = np.abs(np.diff(actual))
+        changes = np.diff(actual)
+        np.abs(changes, out=changes)
     else:
         changes, series = np.abs(np.diff(actual, axis=0, append=np.nan)), np.r_[series, -1]
         changes[series[1:] != series[:-1]], series = np.nan, series[:-1]
-    is_known = ~np.isnan(changes)
-    sums, counts = changes.sum(axis=1, where=is_known), np.count_nonzero(is_known, axis=1)
+    is_gap = np.isnan(changes)
+    changes[is_gap] = 0
+    sums, counts = total(changes)[:, 0], changes.shape[1] - np.count_nonzero(is_gap, axis=1)
     return ratio(np.bincount(series, sums), np.bincount(series, counts))
 
 
