@@ -10,8 +10,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from statsforecast.models import AutoETS, CrostonClassic, Naive, SeasonalNaive
+from statsforecast.models import AutoETS, CrostonClassic, Naive, RandomWalkWithDrift, SeasonalNaive
 from statsforecast.utils import ConformalIntervals
+from statsmodels.datasets import fertility
 
 from common import print_machine, print_table
 from forecast_jobs import Boosted, Job, Local, is_inside, read, winkler
@@ -31,6 +32,14 @@ def standard(folder):
         values, model = read(folder, name, length), Local(SeasonalNaive(season))
         for kind, n in ("one origin", 1), ("stream", n_origins):
             yield f"{name}, {kind}", Job(values, season, model, n, horizon, floor=floor), {}
+    yield from held_out()
+
+
+def held_out():
+    """The World Bank's yearly birth rates, which statsmodels ships."""
+    values = fertility.load_pandas().data.loc[:, "1960":"2010"].dropna().to_numpy()
+    for kind, n in ("one origin", 1), ("stream", 20):
+        yield f"fertility, {kind}", Job(values, 1, Local(RandomWalkWithDrift()), n, 5), {}
 
 
 def harder(folder):

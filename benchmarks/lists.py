@@ -85,9 +85,9 @@ def retrieval(folder, n_splits):
         yield name, f"{figures[0]:.1%}", f"{figures[-1]:.2f}"
 
 
-def cascade(folder, n_splits, sizes):
+def cascade(folder, n_splits, name, sizes):
     """Each model answers if it is surer than one shared cut, and otherwise asks the next."""
-    data, rng = pd.read_csv(folder / "cascade_mmlu.csv.gz"), np.random.default_rng(0)
+    data, rng = pd.read_csv(folder / f"cascade_{name}.csv.gz"), np.random.default_rng(0)
     sure, right, cost = (
         data[[f"{x}_{size}" for size in sizes]].to_numpy() for x in ("logprob", "right", "cost")
     )
@@ -103,6 +103,7 @@ def cascade(folder, n_splits, sizes):
         figures.append([losses[new, at].mean(), costs[new, at].sum() / cost[new, -1].sum()])
     loss, share = np.transpose(figures)
     return (
+        name,
         ", ".join(sizes),
         f"{loss.mean():.1%}",
         f"{(loss > 0.05).mean():.0%}",
@@ -135,6 +136,7 @@ if __name__ == "__main__":
     print_machine("pandas", "scikit-learn")
     print_table(["Claims", "Right", "Kept", "Emptied", "Right if not emptied"], claims(*given))
     print_table(["Scores", "Hits", "Passages"], retrieval(*given))
-    header = ["Llama 3 sizes", "Worse than the largest", "Splits above 5%", "Cost"]
-    print_table(header, (cascade(*given, sizes) for sizes in CHAINS))
+    header = ["Data", "Llama 3 sizes", "Worse than the largest", "Splits above 5%", "Cost"]
+    jobs = [(name, sizes) for name in ("mmlu", "triviaqa") for sizes in CHAINS]
+    print_table(header, (cascade(*given, *job) for job in jobs))
     print_table(["`fit`", "`predict`", "Group-by into lists"], speed())

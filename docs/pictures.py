@@ -14,6 +14,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 
 _BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n<!-- picture: ([^\n]*) -->\n)?", re.DOTALL | re.M)
+_LOOK = {"figure.figsize": (6.4, 3.8), "font.size": 11, "figure.constrained_layout.use": True}
 
 
 def on_page_markdown(markdown, page, **_):
@@ -36,7 +37,7 @@ def on_page_markdown(markdown, page, **_):
     with (
         tempfile.TemporaryDirectory() as scratch,
         contextlib.chdir(scratch),
-        plt.rc_context({"figure.figsize": (6.4, 3.8), "font.size": 11}),
+        plt.rc_context(_LOOK),
     ):
         return _BLOCK.sub(run, markdown)
 
