@@ -198,18 +198,18 @@ def precision_of(value: ArrayLike) -> float:
         return EPSILON["float64"]
 
 
-def allowance_for_rounding(y_pred: ArrayLike, of_y_pred: float, of_y_true: float) -> float:
+def allowance_for_rounding(y_pred: ArrayLike | None, of_y_pred: float, of_y_true: float) -> float:
     """Say by what share to widen a result, so that ties survive a change of precision.
 
     Args:
-        y_pred: What the user has passed now.
+        y_pred: What the user has passed now; None for rows like those of `fit`.
         of_y_pred: The precision of `y_pred` at `fit`.
         of_y_true: That of the true values at `fit`.
 
     Returns:
         The share; zero if nothing was rounded differently.
     """
-    now = precision_of(y_pred)
+    now = of_y_pred if y_pred is None else precision_of(y_pred)
     of_outputs = max(now, of_y_pred) if now != of_y_pred else 0.0
     return of_outputs + (of_y_true if of_y_true > EPSILON["float64"] else 0.0)
 

@@ -10,6 +10,9 @@ from conformal._backends import NUMPY
 from conformal._reports.report import as_json
 from conformal._version import __version__
 
+# Far more than float64 loses in a score, and far less than separates two scores that differ.
+_SLACK = 1e-12
+
 
 def rule_of(
     calibrator: Any, compares: str | None, cuts: Sequence[dict[str, Any]], **more: Any
@@ -61,6 +64,13 @@ def cut(operator: str, value: float, precision: str = "float64") -> dict[str, An
     middle = (float(bound) + float(np.nextafter(bound, end))) / 2
     is_in = (NUMPY.cast(np.array([middle]), precision)[0] == bound) == ("=" in operator)
     return {"operator": operator[0] + ("=" if is_in else ""), "value": middle}
+
+
+def cut_with_slack(threshold: float) -> dict[str, Any]:
+    """Write "score <= threshold" so that ties pass, in whatever order the score is computed."""
+    if math.isinf(threshold):
+        return cut("<=", threshold) | {"exact": None}
+    return cut("<=", threshold + _SLACK * max(abs(threshold), 1)) | {"exact": threshold}
 
 
 def refuse_noise(score: Any, way_out: str = "") -> None:

@@ -222,7 +222,7 @@ class IntervalTask(Task["RegressionScore"]):
     @cached_property
     def _is_compiled(self) -> bool:
         is_plain = not self.tails and self.domain == Domain.of(None, False)
-        return is_plain and self.score.__conformal_is_absolute_error__
+        return is_plain and self.score.__conformal_is_absolute_error__()
 
     def _compiled_ends(self, batch: Batch, thresholds: Thresholds) -> list[Array] | None:
         """Go from raw rows to ends in one pass, where all rows have one threshold."""

@@ -113,11 +113,7 @@ class JointCalibrator(BaseCalibrator[JointState]):
         rounding = kit.allowance_for_rounding(y_pred, *state.precisions)
         basis: dict[str, Any] = {"alpha": self.alpha, "n_calibration": state.n_calibration}
         if self.shape == "ellipsoid":
-            covariance = state.covariance
-            if rounding and state.radius:
-                # This ellipsoid holds the fitted one, however rounding moves that.
-                gaps, share = rounding * state.sizes / state.radius, rounding**0.5
-                covariance = (1 + share) * (covariance + np.diag(len(gaps) * gaps**2 / share))
+            covariance = _widened(state, rounding)
             return Ellipsoids(center, covariance, state.radius, names=state.true_columns, **basis)
         margins = state.radius * np.sqrt(np.diag(state.covariance))
         margins = margins + rounding * (np.abs(center) + margins) if rounding else margins
@@ -146,8 +142,19 @@ class JointCalibrator(BaseCalibrator[JointState]):
             The options, the "outputs", the "covariance" and the "radius"; None is infinite.
         """
         state = self.state_
-        region = {"covariance": state.covariance, "radius": state.radius}
+        rounding = kit.allowance_for_rounding(None, *state.precisions)
+        region = {"covariance": state.covariance, "radius": state.radius, "rounding": rounding}
+        if self.shape == "ellipsoid":
+            region |= {"covariance": _widened(state, rounding), "rounding": 0.0}
         return kit.rule_of(self, None, [], outputs=state.true_columns, **region)
+
+
+def _widened(state: JointState, rounding: float) -> Array:
+    """Return the covariance of an ellipsoid that holds the fitted one, however it is rounded."""
+    if not (rounding and state.radius):
+        return state.covariance
+    gaps, share = rounding * state.sizes / state.radius, rounding**0.5
+    return (1 + share) * (state.covariance + np.diag(len(gaps) * gaps**2 / share))
 
 
 def _covariance(errors: Array, sizes: Array) -> Array:

@@ -217,11 +217,12 @@ class ListFilter(BaseCalibrator[ListState]):
             raise ValueError(
                 "Ties are broken by a noise, which no rule of a few numbers can. Pass rand=False."
             )
-        cuts = [
-            {"group": group} | kit.cut(">=" if self.min_true else ">", bound, state.precision)
-            for group, bound in zip(state.groups.labels or [None], state.cuts[:, 0], strict=True)
-        ]
-        return kit.rule_of(self, "scores", cuts, groups=state.groups.labels)
+        operator, cuts = ">=" if self.min_true else ">", []
+        for group, bound in zip(state.groups.labels or [None], state.cuts[:, 0], strict=True):
+            precision = kit.Lists.precision_of_ties(bound, state.precision)
+            cuts.append({"group": group} | kit.cut(operator, bound, precision))
+        groups = state.groups.labels or []
+        return kit.rule_of(self, "scores", cuts, groups=groups, precision=state.precision)
 
     def _noise(self, lists: kit.Lists, ids: ArrayLike | None) -> Array:
         return lists.noise(self.seed, ids) if self.rand else np.zeros(len(lists.values))

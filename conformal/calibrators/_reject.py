@@ -10,6 +10,7 @@ from pydantic import Field, FiniteFloat
 from conformal._arrays import to_numpy
 from conformal._backends import under_any_settings
 from conformal._inputs.batch import Batch, Block, Output
+from conformal._kernels.rounding import coarsest
 from conformal._options import Level, only_one
 from conformal._reports import rules
 from conformal._reports.promises import exact, exchangeable, percent
@@ -262,10 +263,11 @@ class Rejector(ScoreCalibrator[RejectorState]):
             The score, the options, and the cut that `confidence` must pass.
         """
         state = self.state_
-        classes = state.task.classes.items if state.task else self._options.classes
-        rule = rules.rule_of(
-            self, "confidence", [rules.cut(*state.cut.comparison)], classes=classes
-        )
+        classes, precision = self._options.classes, "float64"
+        if state.task is not None:
+            classes, precision = state.task.classes.items, coarsest(*state.task.schema.precisions)
+        cuts = [rules.cut(*state.cut.comparison)]
+        rule = rules.rule_of(self, "confidence", cuts, classes=classes, precision=precision)
         rule["options"]["temperature"] = self._spec.options.temperature  # from to_rejector
         return rule
 

@@ -179,7 +179,8 @@ class SurvivalCalibrator(BaseCalibrator[SurvivalState]):
         Returns:
             The options, and the "factor". That is None if every bound is the horizon.
         """
-        return kit.rule_of(self, None, [], factor=self.factor_)
+        rounding = kit.allowance_for_rounding(None, *self.state_.precisions)
+        return kit.rule_of(self, None, [], factor=self.factor_ * (1 - rounding))
 
     def _read_predictions(self, y_pred: Any) -> Array:
         if isinstance(y_pred, float):  # what lifelines gives for one row

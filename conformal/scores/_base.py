@@ -210,8 +210,9 @@ class RegressionScore(Score):
     Only `score` must be written. Without `interval` or `tail_end`, the ends are searched for.
     """
 
-    # The compiled kernel knows |y - pred|.
-    __conformal_is_absolute_error__: ClassVar[bool] = False
+    def __conformal_is_absolute_error__(self) -> bool:
+        """The compiled kernel knows |y - pred|."""
+        return False
 
     @property
     def has_separate_tails(self) -> bool:

@@ -176,6 +176,11 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
                 "A file holds only plain data, and your own estimator is a Python object. Leave "
                 "estimator out, or use joblib.dump and load it with the same scikit-learn."
             )
+        if type(self) is not LearnedCalibrator:
+            raise TypeError(
+                f"A {type(self).__name__} would load as a plain LearnedCalibrator, without your "
+                "own methods. Use joblib.dump."
+            )
         options = self.get_params(deep=False)
         if not isinstance(self.random_state, Real):
             options["random_state"] = None  # a generator has moved on, and matters only to a refit
@@ -189,6 +194,17 @@ class LearnedCalibrator(BaseEstimator):  # type: ignore[misc]
             attributes={},
         )
         write_file(path, plain(header), {})
+
+    def to_rule(self) -> dict[str, Any]:
+        """Refuse, since the widths come from hundreds of trees.
+
+        Returns:
+            Nothing: it raises an error that names the ways out.
+        """
+        raise ValueError(
+            "LearnedCalibrator has no rule of a few numbers. Use save and conformal.load, or a "
+            "Calibrator with groups=, whose widths differ by group and fit in a table."
+        )
 
     def _rows_to_learn_from(self, n_rows: int) -> int:
         if not (isinstance(self.train_share, Real) and 0 < float(self.train_share) < 1):

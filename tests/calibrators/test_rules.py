@@ -3,12 +3,14 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import conformal
 from conformal import Calibrator, ListFilter, OutlierDetector, Rejector, RiskCalibrator, Selector
+from conformal.sklearn import LearnedCalibrator
 from saved_objects import DETECTIONS, OBJECTS
 
 every_dtype = pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
@@ -119,12 +121,65 @@ def test_sets_by_group(options, dtype, rng):
         )
 
 
-def test_raps_without_noise_from_its_options(rng):
+def raps_by_the_book(probs, options):
+    is_larger = probs[:, None, :] > probs[:, :, None]
+    mass, rank = (is_larger * probs[:, None, :]).sum(axis=2), 1 + is_larger.sum(axis=2)
+    return mass + probs + options["lambd"] * np.maximum(rank - options["k_reg"], 0)
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.2, 0.3, 0.5])
+@pytest.mark.parametrize(
+    ("score", "formula"),
+    [
+        ({"name": "raps", "rand": False, "k_reg": 2}, raps_by_the_book),
+        ({"name": "pas", "prior": [10, 20, 30, 40]}, lambda p, options: -p / options["prior"]),
+        ({"name": "pas"}, lambda p, options: -p / options["prior"]),
+    ],
+    ids=["raps", "counts", "no prior"],
+)
+def test_other_arithmetic_keeps_every_tie_and_nothing_else(score, formula, alpha, rng):
+    probs = rng.multinomial(10, rng.dirichlet([1] * 4, 400)) / 10
+    calibrator = Calibrator(score, alpha).fit(probs, rng.multinomial(1, probs).argmax(axis=1))
+    rule, expected = through_text(calibrator), calibrator.predict(probs).mask
+    scores, (cut,) = formula(probs, rule["score"]), rule["cuts"]
+    assert cut["exact"] == calibrator.threshold_
+    is_tied = np.abs(scores - cut["exact"]) < 1e-9
+    np.testing.assert_equal(passes(scores, cut), expected | is_tied)
+
+
+def test_float32_targets_keep_their_ties(rng):
+    y_pred, y = np.full(400, 4.0), rng.choice([4.1, 4.7], 400)
+    split = Calibrator("absolute_difference").fit(y_pred, y.astype("f4"))
+    rule = through_text(split)
+    upper = (4 + rule["cuts"][0]["margin"]) * (1 + rule["rounding"]) + 4 * rule["rounding"]
+    assert 4.7 <= upper == split.predict([4.0]).upper[0]
+    for shape in "box", "ellipsoid":
+        joint = conformal.JointCalibrator(shape=shape).fit(y_pred, y.astype("f4"))
+        rule = through_text(joint)
+        upper = 4 + rule["radius"] * rule["covariance"][0][0] ** 0.5
+        assert 4.7 <= upper * (1 + rule["rounding"]) < 4.701
+    time = np.float32(y - 3.9)
+    survival = conformal.SurvivalCalibrator(horizon=9).fit(y_pred, time, observed=y > 0)
+    assert 0.2 >= 4 * through_text(survival)["factor"] == survival.predict([4.0]).lower[0]
+
+
+def test_a_rule_names_the_precision_of_its_rows(rng):
     probs, y = votes(rng, 300)
-    calibrator = Calibrator({"name": "raps", "rand": False, "k_reg": 1, "lambd": 0.25}, 0.3)
-    rule = through_text(calibrator.fit(probs, y))
-    rebuilt = Calibrator(rule["score"]).score.score_all(probs, 1.0)
-    np.testing.assert_equal(passes(rebuilt, rule["cuts"][0]), calibrator.predict(probs).mask)
+    probs, truth = probs.astype("f4"), np.eye(3, dtype=bool)[y]
+    for calibrator in (
+        Rejector("lac", max_reject=0.3).fit(probs, y),
+        RiskCalibrator(alpha=0.3).fit(probs, truth),
+        ListFilter(0.3, min_true=1, rand=False).fit(probs, truth),
+    ):
+        assert through_text(calibrator)["precision"] == "float32"
+
+
+@pytest.mark.parametrize("option", [{"max_false": 0}, {"min_true": 1}], ids=str)
+def test_lists_from_a_tensor_s_tolist(option, rng):
+    scores = rng.choice([0.3, 0.7, 0.9, 1], (300, 4))
+    is_true = rng.random(scores.shape) < scores
+    lists = ListFilter(rand=False, **option).fit(np.float32(scores).tolist(), is_true)
+    np.testing.assert_equal(passes(scores, through_text(lists)["cuts"][0]), lists.predict(scores))
 
 
 @pytest.mark.parametrize("score", ["absolute_difference", "difference", "cqr"])
@@ -194,6 +249,7 @@ def test_what_has_no_rule_names_the_way_out(rng):
         (Calibrator("lac").fit(probs, y, weights=1 + probs[:, 0]), "save"),
         (Selector(fdr=0.1).fit(probs[:, 0], y == 0), "precision"),
         (ListFilter(0.3, max_false=0).fit(probs, np.eye(3, dtype=bool)[y]), "rand=False"),
+        (LearnedCalibrator(), "save"),
         (conformal.VennAbers().fit(probs, y), "save"),
         (conformal.OnlineCalibrator("lac").fit(probs, y), "save"),
     ]:
@@ -201,3 +257,18 @@ def test_what_has_no_rule_names_the_way_out(rng):
             calibrator.to_rule()
     with pytest.raises(conformal.NotFittedError):
         Calibrator("lac").to_rule()
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.1, 0.3, 0.5, 0.7, 0.9])
+def test_the_manual_s_query_for_raps_on_many_tied_classes(alpha, rng):
+    page = (Path(__file__).parents[2] / "docs/rules.md").read_text("utf-8")
+    (query,) = [part for part in page.split('"""') if "RANK()" in part]
+    probs = rng.multinomial(10, rng.dirichlet([0.4] * 10, 600)) / 10
+    calibrator = Calibrator({"name": "raps", "rand": False, "k_reg": 2}, alpha)
+    rule = through_text(calibrator.fit(probs, rng.multinomial(1, probs).argmax(axis=1)))
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE TABLE outputs (id, class, probability)")
+        rows = [(*at, float(p)) for at, p in np.ndenumerate(probs)]
+        database.executemany("INSERT INTO outputs VALUES (?, ?, ?)", rows)
+        found = database.execute(query, rule["score"] | rule["cuts"][0]).fetchall()
+    np.testing.assert_equal(np.array(found), np.argwhere(calibrator.predict(probs).mask))

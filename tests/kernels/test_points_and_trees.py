@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
-from conformal import Calibrator
+from conformal import Calibrator, get_score
 from conformal._kernels import compiled, trees
+from conformal.scores import Band
 from conformal.sklearn import _plain_trees
 
 needs_kernel = pytest.mark.skipif(compiled._native is None, reason="The kernel was not built.")
@@ -85,3 +86,13 @@ def test_damaged_trees_stay_within_their_arrays(rng, monkeypatch):
         }
         found = trees.leaves(damaged, table_with_gaps(rng, 11))
         assert ((found >= 0) & (found < 20)).all()
+
+
+def test_a_subclass_with_its_own_band_stays_out_of_the_kernel(rng):
+    class Relative(type(get_score("absolute_difference"))):
+        def predicted_band(self, y_pred):
+            return Band(y_pred, y_pred, abs(y_pred))
+
+    y_pred, y = rng.uniform(50, 100, (2, 99))
+    threshold = Calibrator(Relative()).fit(y_pred, y).threshold_
+    assert threshold == np.sort(abs(y - y_pred) / y_pred)[89]

@@ -173,3 +173,12 @@ def test_a_pickle_of_format_2_with_scikit_learn_s_trees(rng, monkeypatch):
     old.save(file := io.BytesIO())
     loaded = conformal.load(io.BytesIO(file.getvalue()))
     assert_same(loaded.predict(point, features=X), calibrator.predict(point, features=X))
+
+
+def test_a_subclass_is_not_saved_as_its_parent(rng):
+    class Capped(LearnedCalibrator):
+        pass
+
+    X, point, y, _ = funnel(rng, 50)
+    with pytest.raises(TypeError, match=r"Capped.*joblib"):
+        Capped().fit(point, y, features=X).save(io.BytesIO())

@@ -243,7 +243,9 @@ class DetectionCalibrator(ScoreCalibrator[DetectionState]):
         """
         state = self.state_
         own = rules.cut(">=", state.confidence, state.precision)
-        return rules.rule_of(self, "scores", [own], margin=state.threshold)
+        return rules.rule_of(
+            self, "scores", [own], margin=state.threshold, precision=state.precision
+        )
 
     def evaluate(
         self, detections: Sequence[Mapping[str, Any]], truths: Sequence[Mapping[str, Any]]

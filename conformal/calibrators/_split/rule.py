@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from conformal._kernels.rounding import coarsest, nudge_up
-from conformal._reports.rules import cut, refuse_noise, rule_of
+from conformal._kernels.rounding import allowance, coarsest, nudge_up
+from conformal._reports.rules import cut, cut_with_slack, refuse_noise, rule_of
 from conformal._tasks.intervals import IntervalTask
 from conformal._tasks.sets import SetTask
 from conformal._tasks.task import Task
 from conformal._tasks.thresholds import ThresholdTable
 from conformal.scores._band import BandScore
+from conformal.scores._classification.probability import LAC
 
 
 def split_rule(calibrator: Any, task: Task[Any], table: ThresholdTable) -> dict[str, Any]:
@@ -20,14 +21,28 @@ def split_rule(calibrator: Any, task: Task[Any], table: ThresholdTable) -> dict[
     # A row beyond the groups is for those that fit did not see.
     for group, row in zip([*groups, None], thresholds.tolist(), strict=False):
         for where, threshold in zip(_columns(task, len(row)), row, strict=True):
-            own = {"group": group} | where | cut("<=", threshold)
-            if isinstance(task.score, BandScore):
-                own["margin"] = float(nudge_up(np.float64(threshold)))
-            cuts.append(own)
+            cuts.append({"group": group} | where | cut_on_score(task.score, threshold))
     more: dict[str, Any] = {"groups": groups, "precision": coarsest(*task.schema.precisions)}
     if isinstance(task, SetTask):
         more |= {"classes": task.classes.items, "score": task.kernel}
+    else:
+        more["rounding"] = _rounding(task, more["precision"])
     return rule_of(calibrator, "score", cuts, **more)
+
+
+def cut_on_score(score: Any, threshold: float) -> dict[str, Any]:
+    """A score of several steps has other last bits in other code, which could split a tie."""
+    if isinstance(score, BandScore):
+        return cut("<=", threshold) | {"margin": float(nudge_up(np.float64(threshold)))}
+    return cut("<=", threshold) if isinstance(score, LAC) else cut_with_slack(threshold)
+
+
+def _rounding(task: Task[Any], precision: str) -> float:
+    """Return the share by which `predict` moves the ends outward, as for float32 targets."""
+    schema = task.schema
+    arithmetic = schema.jitter, schema.backend_precision
+    rounding, _ = allowance(schema.precisions, precision, schema.target_precision, arithmetic)
+    return float(rounding.total) if rounding else 0.0
 
 
 def _columns(task: Task[Any], width: int) -> list[dict[str, Any]]:

@@ -53,9 +53,10 @@ class PAS(UnitScaleScore):
         return widen
 
     def with_class_order(self, classes: tuple[Any, ...]) -> Self:
-        if self.prior is None:
-            return self
-        return type(self)(prior=tuple(in_class_order(self.prior, classes, "prior").tolist()))
+        counts = np.ones(len(classes))
+        if self.prior is not None:
+            counts = in_class_order(self.prior, classes, "prior")
+        return type(self)(prior=tuple((counts / counts.sum()).tolist()))
 
 
 def _shares(prior: ByClass | None, y_pred: Array) -> Array:

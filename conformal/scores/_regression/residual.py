@@ -36,7 +36,8 @@ class SignedScore(VerifiedBandScore):
 class AbsoluteDifference(VerifiedBandScore):
     """|y - pred|, which gives every row an interval of the same width."""
 
-    __conformal_is_absolute_error__: ClassVar[bool] = True
+    def __conformal_is_absolute_error__(self) -> bool:
+        return type(self) is AbsoluteDifference  # a subclass may have another band
 
     def predicted_band(self, y_pred: Array) -> Band:
         return Band(y_pred, y_pred)
