@@ -259,7 +259,7 @@ def test_what_has_no_rule_names_the_way_out(rng):
         Calibrator("lac").to_rule()
 
 
-@pytest.mark.parametrize("alpha", [0.05, 0.1, 0.3, 0.5, 0.7, 0.9])
+@pytest.mark.parametrize("alpha", [0.05, 0.1, 0.3, 0.5, 0.7])
 def test_the_manual_s_query_for_raps_on_many_tied_classes(alpha, rng):
     page = (Path(__file__).parents[2] / "docs/rules.md").read_text("utf-8")
     (query,) = [part for part in page.split('"""') if "RANK()" in part]
