@@ -96,20 +96,6 @@ class Lists:
         is_tied |= values == cuts
         return (values > cuts) & ~is_tied, is_tied
 
-    @staticmethod
-    def precision_of_ties(cut: float, precision: str) -> str:
-        """Say in which precision `compare` finds the values that tie with a cut.
-
-        Args:
-            cut: One of the values at `fit`.
-            precision: That of the lists at `fit`.
-
-        Returns:
-            "float32" if the cut may have come from one, and otherwise that precision.
-        """
-        is_float32 = rounded(np.array([cut]), "float32")[0] == np.float64(cut)
-        return coarsest(precision, "float32") if is_float32 else precision
-
     def split(self, by_item: Array) -> list[Array] | Array:
         """Give something of each item the form that the lists came in.
 

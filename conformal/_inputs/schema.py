@@ -17,7 +17,7 @@ from conformal._inputs.containers import ONE_OUTPUT, Numbers, as_numbers
 from conformal._inputs.labels import Labels
 from conformal._inputs.names import Names, OutputNames, are_default, column_order, words
 from conformal._inputs.per_row import require_as_at_fit
-from conformal._kernels.rounding import coarsest
+from conformal._kernels.rounding import Rounding, allowance, coarsest
 from conformal._typing import Array, ArrayLike
 
 InputKind: TypeAlias = Literal[
@@ -71,6 +71,18 @@ class Schema:
     repeats: bool = field(default=False, compare=False)
     target_mass: float = field(default=0.0, compare=False)
     error_mass: float = field(default=0.0, compare=False)
+
+    @property
+    def precision(self) -> str:
+        """The coarsest that `y_pred` came in."""
+        return coarsest(*self.precisions)
+
+    def allowance_for(
+        self, precision: str, rounds_like: str | None = None
+    ) -> tuple[Rounding | None, str | None]:
+        """Return the rounding between `fit` and new rows, and a precision to round those to."""
+        arithmetic = self.jitter, self.backend_precision, rounds_like
+        return allowance(self.precisions, precision, self.target_precision, arithmetic)
 
     def merge(self, other: "Schema") -> "Schema":
         """Return the schema of both sets of rows together."""

@@ -5,6 +5,7 @@ That is so without the kernel, for other arrays than it takes, and if any row ma
 
 import importlib
 import os
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -105,14 +106,22 @@ def absolute_errors(y_pred: Array, y_true: Array) -> Array | None:
     if not (_are_points(y_pred) and _are_points(y_true)):
         return None
     errors = np.empty(len(y_pred))
-    return errors if _in_parts(_native.errors, [y_pred, y_true, errors]) else None
+
+    def run_part(own: slice) -> bool:
+        return bool(_native.errors(y_pred[own], y_true[own], errors[own]))
+
+    return errors if _in_parts(run_part, len(y_pred), _POINTS_OF_A_PART) else None
 
 
 def ends(y_pred: Array, reach: float) -> list[Array] | None:
     if not _are_points(y_pred):
         return None
-    found = [np.empty(len(y_pred)), np.empty(len(y_pred))]
-    return found if _in_parts(_native.ends, [y_pred, *found], reach) else None
+    lower, upper = np.empty(len(y_pred)), np.empty(len(y_pred))
+
+    def run_part(own: slice) -> bool:
+        return bool(_native.ends(y_pred[own], lower[own], upper[own], reach))
+
+    return [lower, upper] if _in_parts(run_part, len(y_pred), _POINTS_OF_A_PART) else None
 
 
 def leaves(trees: list[Array], X: Array) -> Array | None:
@@ -123,12 +132,10 @@ def leaves(trees: list[Array], X: Array) -> Array | None:
     found = np.empty((len(roots), len(X)), np.int32)
     step = _POINTS_OF_A_PART // 8 // (len(X) + 1) + 1
 
-    def run_part(part: int) -> bool:
-        own = slice(part * step, (part + 1) * step)
+    def run_part(own: slice) -> bool:
         return bool(_native.leaves(*nodes, roots[own], X, found[own], X.shape[1]))
 
-    n_parts = -(-len(roots) // step)
-    return found if (run_part(0) if n_parts == 1 else all_in_threads(run_part, n_parts)) else None
+    return found if _in_parts(run_part, len(roots), step) else None
 
 
 def _are_points(values: Array) -> bool:
@@ -136,14 +143,11 @@ def _are_points(values: Array) -> bool:
     return is_column and takes(values[:, None])
 
 
-def _in_parts(work: Any, arrays: list[Array], *settings: float) -> bool:
-    step, n_rows = _POINTS_OF_A_PART, len(arrays[0])
-    if n_rows <= step:
-        return bool(work(*arrays, *settings))
-    return all_in_threads(
-        lambda part: work(*(a[part * step : (part + 1) * step] for a in arrays), *settings),
-        -(-n_rows // step),
-    )
+def _in_parts(work: Callable[[slice], bool], n: int, step: int) -> bool:
+    """Say whether the work succeeds on every slice. A single one needs no threads."""
+    if n <= step:
+        return work(slice(None))
+    return all_in_threads(lambda part: work(slice(part * step, (part + 1) * step)), -(-n // step))
 
 
 def _run(kind: int, formula: bytes, rows: Rows, targets: Array, out: Array) -> Array | None:
@@ -154,8 +158,7 @@ def _run(kind: int, formula: bytes, rows: Rows, targets: Array, out: Array) -> A
     if (step := _ENTRIES_OF_A_PART // n_classes + 1) >= n_rows:
         return out if _native.run(*settings, *arrays) else None
 
-    def run_part(part: int) -> bool:
-        own = slice(part * step, (part + 1) * step)
+    def run_part(own: slice) -> bool:
         return bool(_native.run(*settings, *(a[own] if len(a) == n_rows else a for a in arrays)))
 
-    return out if all_in_threads(run_part, -(-n_rows // step)) else None
+    return out if _in_parts(run_part, n_rows, step) else None

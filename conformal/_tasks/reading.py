@@ -17,7 +17,7 @@ from conformal._inputs.names import OutputNames
 from conformal._inputs.per_row import NOTHING_PER_ROW, PerRow, require_as_at_fit
 from conformal._inputs.schema import Schema
 from conformal._inputs.suspects import warn_if_pair_is_reversed, warn_if_probabilities
-from conformal._kernels.rounding import allowance, coarsest, precision_of
+from conformal._kernels.rounding import coarsest, precision_of
 from conformal._kernels.softmax import Softmax
 from conformal._tasks import precision
 from conformal._tasks.options import SharedOptions
@@ -56,12 +56,7 @@ class Reader(ABC, Generic[S]):
             warn_if_probabilities(batch.values)
         if schema.repeats:
             precision.warn_if_noise_moves(schema, batch, self.options.logits)
-        rounding, round_to = allowance(
-            schema.precisions,
-            batch.precision,
-            schema.target_precision,
-            (schema.jitter, schema.backend_precision, batch.origin.rounds_like),
-        )
+        rounding, round_to = schema.allowance_for(batch.precision, batch.origin.rounds_like)
         return batch._replace(rounding=rounding, round_to=round_to) if rounding else batch
 
     @abstractmethod

@@ -219,7 +219,7 @@ class ListFilter(BaseCalibrator[ListState]):
             )
         operator, cuts = ">=" if self.min_true else ">", []
         for group, bound in zip(state.groups.labels or [None], state.cuts[:, 0], strict=True):
-            precision = kit.Lists.precision_of_ties(bound, state.precision)
+            precision = _precision_of_ties(bound, state.precision)
             cuts.append({"group": group} | kit.cut(operator, bound, precision))
         groups = state.groups.labels or []
         return kit.rule_of(self, "scores", cuts, groups=groups, precision=state.precision)
@@ -275,3 +275,10 @@ class ListFilter(BaseCalibrator[ListState]):
                 "The cut keeps no item of the calibration lists, or none in some group, since "
                 f"false items tie at the top. {remedy} to break the ties, or allow more false ones."
             )
+
+
+def _precision_of_ties(cut: float, precision: str) -> str:
+    """A cut that may have come from a float32 ties with all that rounds to it, as in `compare`."""
+    with np.errstate(over="ignore"):
+        is_float32 = float(np.float32(cut)) == cut
+    return "float32" if is_float32 and precision == "float64" else precision

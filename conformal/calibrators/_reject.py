@@ -10,7 +10,6 @@ from pydantic import Field, FiniteFloat
 from conformal._arrays import to_numpy
 from conformal._backends import under_any_settings
 from conformal._inputs.batch import Batch, Block, Output
-from conformal._kernels.rounding import coarsest
 from conformal._options import Level, only_one
 from conformal._reports import rules
 from conformal._reports.promises import exact, exchangeable, percent
@@ -265,7 +264,7 @@ class Rejector(ScoreCalibrator[RejectorState]):
         state = self.state_
         classes, precision = self._options.classes, "float64"
         if state.task is not None:
-            classes, precision = state.task.classes.items, coarsest(*state.task.schema.precisions)
+            classes, precision = state.task.classes.items, state.task.schema.precision
         cuts = [rules.cut(*state.cut.comparison)]
         rule = rules.rule_of(self, "confidence", cuts, classes=classes, precision=precision)
         rule["options"]["temperature"] = self._spec.options.temperature  # from to_rejector

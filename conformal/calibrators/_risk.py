@@ -17,7 +17,6 @@ from conformal._inputs.containers import Numbers, as_numbers
 from conformal._inputs.names import column_order
 from conformal._inputs.per_row import PerRow
 from conformal._inputs.suspects import warn_if_probabilities
-from conformal._kernels.rounding import coarsest
 from conformal._options import Level
 from conformal._reports import rules
 from conformal._reports.promises import exact, exchangeable, percent
@@ -196,9 +195,8 @@ class RiskCalibrator(ScoreCalibrator[RiskState]):
             The score, the options, and the cut at or below which an entry's score is kept.
         """
         rules.refuse_noise(self.score)
-        precision = coarsest(*self.state_.task.schema.precisions)
         cuts = [cut_on_score(self.score, self.threshold_)]
-        return rules.rule_of(self, "score", cuts, precision=precision)
+        return rules.rule_of(self, "score", cuts, precision=self.state_.task.schema.precision)
 
     def evaluate(self, y_pred: ArrayLike, y_true: ArrayLike) -> Report:
         """Measure the false-negative rate on new labelled rows.

@@ -15,7 +15,6 @@ from conformal._inputs.finite import Finite, rounded
 from conformal._inputs.labels import Labels
 from conformal._inputs.layout import Layout
 from conformal._inputs.schema import Schema, classification_schema
-from conformal._kernels.rounding import coarsest
 from conformal._reports.promises import exchangeable
 from conformal._reports.rates import probability_report
 from conformal._reports.report import Report, about
@@ -180,7 +179,7 @@ class VennAbers(BaseCalibrator[VennAbersState]):
         """
         state = self.state_
         read = _in_order(as_numbers(y_pred, "y_pred"), state.schema)
-        values, precision = read.beside(coarsest(*state.schema.precisions))
+        values, precision = read.beside(state.schema.precision)
         lower, upper = np.empty((2, *values.shape))
         by_column, shared = state.fits_in(precision)
         for column, fits in enumerate(by_column):

@@ -464,7 +464,9 @@ def test_columns_that_a_pipeline_drops_may_change(rng):
     X = pd.DataFrame(rng.normal(size=(100, 3)), columns=["row_id", "age", "income"])
     model = make_pipeline(make_column_transformer((StandardScaler(), ["age", "income"])), Ridge())
     wrapper = ConformalRegressor(model).fit(X, X.age)
-    other = X.rename(columns={"row_id": "request"})[["income", "request", "age"]]
+    renamed = X.rename(columns={"row_id": "request"})
+    np.testing.assert_array_equal(wrapper.predict(renamed), wrapper.predict(X))
+    other = renamed[["income", "request", "age"]]
     # The pipeline's own last bits can depend on the order of the columns in memory.
     np.testing.assert_array_equal(wrapper.predict(other), wrapper.estimators_[0].predict(other))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from conformal._kernels.rounding import allowance, coarsest, nudge_up
+from conformal._kernels.rounding import nudge_up
 from conformal._reports.rules import cut, cut_with_slack, refuse_noise, rule_of
 from conformal._tasks.intervals import IntervalTask
 from conformal._tasks.sets import SetTask
@@ -22,11 +22,13 @@ def split_rule(calibrator: Any, task: Task[Any], table: ThresholdTable) -> dict[
     for group, row in zip([*groups, None], thresholds.tolist(), strict=False):
         for where, threshold in zip(_columns(task, len(row)), row, strict=True):
             cuts.append({"group": group} | where | cut_on_score(task.score, threshold))
-    more: dict[str, Any] = {"groups": groups, "precision": coarsest(*task.schema.precisions)}
+    more: dict[str, Any] = {"groups": groups, "precision": task.schema.precision}
     if isinstance(task, SetTask):
         more |= {"classes": task.classes.items, "score": task.kernel}
     else:
-        more["rounding"] = _rounding(task, more["precision"])
+        # The share by which predict moves the ends outward, as for float32 targets.
+        rounding, _ = task.schema.allowance_for(task.schema.precision)
+        more["rounding"] = float(rounding.total) if rounding else 0.0
     return rule_of(calibrator, "score", cuts, **more)
 
 
@@ -35,14 +37,6 @@ def cut_on_score(score: Any, threshold: float) -> dict[str, Any]:
     if isinstance(score, BandScore):
         return cut("<=", threshold) | {"margin": float(nudge_up(np.float64(threshold)))}
     return cut("<=", threshold) if isinstance(score, LAC) else cut_with_slack(threshold)
-
-
-def _rounding(task: Task[Any], precision: str) -> float:
-    """Return the share by which `predict` moves the ends outward, as for float32 targets."""
-    schema = task.schema
-    arithmetic = schema.jitter, schema.backend_precision
-    rounding, _ = allowance(schema.precisions, precision, schema.target_precision, arithmetic)
-    return float(rounding.total) if rounding else 0.0
 
 
 def _columns(task: Task[Any], width: int) -> list[dict[str, Any]]:
