@@ -96,3 +96,12 @@ def test_a_subclass_with_its_own_band_stays_out_of_the_kernel(rng):
     y_pred, y = rng.uniform(50, 100, (2, 99))
     threshold = Calibrator(Relative()).fit(y_pred, y).threshold_
     assert threshold == np.sort(abs(y - y_pred) / y_pred)[89]
+
+
+def test_a_forest_rounds_values_at_its_thresholds_as_scikit_learn_does(either_path, rng):
+    X = rng.normal(size=(100, 1))
+    forest = ExtraTreesRegressor(3, random_state=0).fit(X, X[:, 0])
+    new, plain = forest.estimators_[0].tree_.threshold[:, None], _plain_trees.of_forest(forest)
+    np.testing.assert_equal(_plain_trees.by_forest(plain, new), forest.predict(new))
+    leaves = _plain_trees.forest_leaves(plain, new).T - plain["roots"]
+    np.testing.assert_equal(leaves, forest.apply(new))
