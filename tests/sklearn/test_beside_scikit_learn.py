@@ -461,14 +461,12 @@ def test_a_prefit_model_gets_its_columns_in_the_order_of_its_training(rng, froze
 
 
 def test_columns_that_a_pipeline_drops_may_change(rng):
-    X = pd.DataFrame(rng.normal(size=(100, 3)), columns=["row_id", "age", "income"])
+    # Copied, as renaming does: in pandas 2 that changes the layout, and so the model's last bits.
+    X = pd.DataFrame(rng.normal(size=(100, 3)), columns=["row_id", "age", "income"]).copy()
     model = make_pipeline(make_column_transformer((StandardScaler(), ["age", "income"])), Ridge())
     wrapper = ConformalRegressor(model).fit(X, X.age)
-    renamed = X.rename(columns={"row_id": "request"})
-    np.testing.assert_array_equal(wrapper.predict(renamed), wrapper.predict(X))
-    other = renamed[["income", "request", "age"]]
-    # The pipeline's own last bits can depend on the order of the columns in memory.
-    np.testing.assert_array_equal(wrapper.predict(other), wrapper.estimators_[0].predict(other))
+    other = X.rename(columns={"row_id": "request"})[["income", "request", "age"]]
+    np.testing.assert_array_equal(wrapper.predict(other), wrapper.predict(X))
 
 
 def test_a_spread_pipeline_gets_only_the_arguments_of_its_own_steps(rng):
